@@ -1,0 +1,126 @@
+"""Batched linear algebra that no choice of units can change, and no bad member can abort."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from nlinfer.core import Array
+
+EPS = float(np.finfo(float).eps)
+
+
+def times(a: Array | None, b: Array | None) -> Array | None:
+    """Multiply row weights, where None stands for one."""
+    return b if a is None else a if b is None else a * b
+
+
+def weigh(values: Array, weights: Array | None) -> Array:
+    """Multiply per-row values, ``(..., m)``, by weights that may be None."""
+    return values if weights is None else values * weights
+
+
+def scale_rows(x: Array, weights: Array | None) -> Array:
+    """Multiply each data row of `x`, ``(..., p, m)``, by its weight."""
+    return x if weights is None else x * weights[..., None, :]
+
+
+def transpose(matrix: Array) -> Array:
+    """Transpose each member."""
+    return matrix.swapaxes(-1, -2)
+
+
+def diagonal(matrix: Array) -> Array:
+    """Return each member's diagonal."""
+    return matrix.diagonal(axis1=-2, axis2=-1)
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    """Return ``matrix @ vector`` for each member; the batch may share one matrix."""
+    return np.dot(vector, matrix.T) if matrix.ndim == 2 else (matrix @ vector[..., None])[..., 0]
+
+
+def vecmat(vector: Array, matrix: Array) -> Array:
+    """Return ``vector @ matrix`` for each member; the batch may share one matrix."""
+    return np.dot(vector, matrix) if matrix.ndim == 2 else (vector[..., None, :] @ matrix)[..., 0, :]
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Return inner products along the last axis."""
+    return np.einsum("...i,...i->...", a, b)
+
+
+def gram(x: Array, weights: Array | None = None) -> Array:
+    """Return the weighted sum of outer products of the data rows of `x`, ``(..., p, m)``."""
+    return scale_rows(x, weights) @ transpose(x)
+
+
+def inflation(whitener: Array, matrix: Array) -> Array:
+    """How much each member's worst whitened column magnifies rounding in its Gram matrix."""
+    return matvec(whitener * whitener, diagonal(matrix)).max(axis=-1, initial=0)
+
+
+def whiten(matrix: Array) -> Array:
+    """Return lower-triangular T with ``T @ matrix @ T.T`` the identity, ``(batch, p, p)``.
+
+    A column that earlier ones explain to rounding gets a row of zeros, so ``T.T @ T`` is a
+    generalised inverse that leaves it out.
+    """
+    limit = 0.1 / EPS
+    size = matrix.shape[-1]
+    if len(matrix) < 8 * size:
+        with suppress(np.linalg.LinAlgError):
+            # An upper triangle is inverted without pivoting, which units would steer.
+            whitener = transpose(np.linalg.inv(transpose(np.linalg.cholesky(matrix))))
+            if inflation(whitener, matrix).max() < limit:
+                return whitener
+    # With the batch as the last axis, many small members cost less than one LAPACK call each.
+    inner = np.ascontiguousarray(matrix.transpose(1, 2, 0))
+    norms = diagonal(matrix).T
+    whitener = np.zeros_like(inner)
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            done, row = whitener[:j, :j], whitener[j, : j + 1]
+            overlap = np.einsum("ikb,kb->ib", done, inner[j, :j])
+            row[:j], row[j] = -np.einsum("ib,ikb->kb", overlap, done), 1
+            pivot = norms[j] - (overlap * overlap).sum(0)
+            sound = pivot * limit > (row * row * norms[: j + 1]).sum(0)
+            row[:] = np.where(sound, row / np.sqrt(pivot), 0)
+    return np.ascontiguousarray(whitener.transpose(2, 0, 1))
+
+
+def inverse(matrix: Array) -> Array:
+    """Invert positive semi-definite members, leaving out dependent columns."""
+    return gram(transpose(whiten(matrix)))
+
+
+def orthogonalize(factor: Array, tolerance: float) -> tuple[Array, Array]:
+    """Whiten the columns of a QR factor, ``(batch, rows, p)``, keeping twice the digits of `whiten`.
+
+    Returns
+    -------
+    whitener : ndarray, (batch, p, p)
+        As from `whiten`.
+    null : ndarray, (batch, p, p)
+        Row j is zero, unless earlier columns explain column j to within `tolerance` of the
+        terms that cancel. Then it is that vanishing combination, with one in place j.
+    """
+    batch, length, size = factor.shape
+    norms = (factor * factor).sum(-2)
+    basis = np.zeros((batch, size, length))
+    whitener, null = np.zeros((2, batch, size, size))
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            column, recipe = factor[..., j], np.zeros((batch, size))
+            recipe[:, j] = 1
+            for _ in range(2):  # once is not enough for nearly dependent columns
+                overlap = matvec(basis[:, :j], column)
+                column = column - vecmat(overlap, basis[:, :j])
+                recipe -= vecmat(overlap, whitener[:, :j])
+            norm = np.sqrt(dot(column, column))[:, None]
+            sound = norm > tolerance * np.sqrt(dot(recipe * recipe, norms))[:, None]
+            basis[:, j] = np.where(sound, column / norm, 0)
+            whitener[:, j] = np.where(sound, recipe / norm, 0)
+            null[:, j] = np.where(sound, 0, recipe)
+    return whitener, null

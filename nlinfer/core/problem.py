@@ -1,0 +1,125 @@
+"""The optimisation problem that every fit, refit and resample solves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import (
+    diagonal,
+    gram,
+    inflation,
+    matvec,
+    orthogonalize,
+    scale_rows,
+    times,
+    transpose,
+    weigh,
+    whiten,
+)
+from nlinfer.core.losses import Loss, Squared
+from nlinfer.core.means import Mean
+from nlinfer.core.rows import Block, Rows
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise the weighted sum of a loss of a mean over some rows, within bounds.
+
+    Attributes
+    ----------
+    bounds : ndarray, (2, p), optional
+        Lower and upper limits. Equal limits pin a parameter.
+    """
+
+    mean: Mean
+    loss: Loss
+    rows: Rows
+    bounds: Array | None = None
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether this is linear least squares."""
+        return self.mean.linear and isinstance(self.loss, Squared)
+
+    @property
+    def free(self) -> Array:
+        """Mark the parameters that are not pinned."""
+        return np.ones(self.mean.size, bool) if self.bounds is None else self.bounds[0] < self.bounds[1]
+
+    def members(self, index: slice | Array) -> Problem:
+        """Select members of the batch."""
+        return replace(self, rows=self.rows.members(index))
+
+    def pin(self, which: Array | int, values: Array | float) -> Problem:
+        """Hold some parameters at given values."""
+        bounds = np.outer([-np.inf, np.inf], np.ones(self.mean.size)) if self.bounds is None else self.bounds.copy()
+        bounds[:, which] = values
+        return replace(self, bounds=bounds)
+
+    def clip(self, params: Array) -> Array:
+        """Move parameters inside the bounds."""
+        return params if self.bounds is None else np.minimum(np.maximum(params, self.bounds[0]), self.bounds[1])
+
+    def value(self, params: Array) -> Array:
+        """Return the summed loss, ``(batch,)``; NaN outside its domain."""
+        mean, loss = self.mean, self.loss
+
+        def part(block: Block) -> tuple[Array]:
+            return (weigh(loss.expand(block.y, mean.value(params, block)).value, block.weights).sum(-1),)
+
+        return self.rows.reduce(part)[0]
+
+    def expand(self, params: Array, weight: str | None = "information") -> tuple[Array, ...]:
+        """Return the summed loss, its gradient and J'WJ in one pass.
+
+        `weight` names the field of the loss's `Terms` that is W; None skips the product.
+        """
+        mean, loss = self.mean, self.loss
+
+        def part(block: Block) -> tuple[Array, ...]:
+            eta, jacobian = mean.expand(params, block)
+            terms = loss.expand(block.y, eta)
+            sums = weigh(terms.value, block.weights).sum(-1), matvec(jacobian, weigh(terms.slope, block.weights))
+            if weight is None:
+                return sums
+            matrix = gram(jacobian, times(getattr(terms, weight), block.weights))
+            return *sums, matrix if matrix.ndim == 3 else matrix[None].repeat(len(params), 0)
+
+        return self.rows.reduce(part)
+
+    def factor(
+        self, params: Array, matrix: Array, weight: str = "information", free: Array | None = None, limit: float = 1e6
+    ) -> tuple[Array, Array]:
+        """Whiten `matrix`, the J'WJ from `expand`, over the `free` parameters.
+
+        A member whose Gram matrix magnifies rounding by more than `limit` is factored again from
+        merged QR factors, at the cost of a pass. Returns as `orthogonalize` does.
+        """
+        if free is not None:
+            matrix = matrix * (free[..., None] & free[..., None, :])
+        whitener = whiten(matrix)
+        absent = diagonal(matrix) == 0
+        null = np.zeros(matrix.shape)
+        if absent.any():
+            null += np.eye(self.mean.size) * (absent if free is None else absent & free)[..., None]
+        doubtful = (inflation(whitener, matrix) > limit) | ((diagonal(whitener) == 0) != absent).any(-1)
+        if doubtful.any():
+            index = np.flatnonzero(doubtful & np.isfinite(matrix).all((-1, -2)))
+            triangle = self.members(index).triangle(params[index], weight) * ~absent[index, None]
+            whitener[index], dependent = orthogonalize(triangle, self.mean.accuracy)
+            null[index] += dependent * ~absent[index, :, None]
+        return whitener, null
+
+    def triangle(self, params: Array, weight: str = "information") -> Array:
+        """Return the QR factor of the weighted Jacobian, merged over blocks."""
+        mean, loss = self.mean, self.loss
+
+        def part(block: Block) -> Array:
+            eta, jacobian = mean.expand(params, block)
+            weights = times(getattr(loss.expand(block.y, eta), weight), block.weights)
+            return np.linalg.qr(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))), "r")
+
+        return np.linalg.qr(np.concatenate(list(self.rows.map(part)), axis=-2), "r")

@@ -1,0 +1,62 @@
+"""A thread pool that borrows the threads BLAS was allowed, and gives them back."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_lock = threading.Lock()
+_borrowers = 0
+_allowed: list[int] = []
+
+
+@cache
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, so that sums do not depend on the thread count; yield its own limit.
+
+    The limit is global, so the last of several overlapping callers restores it.
+    """
+    global _borrowers
+    with _lock:
+        if not _borrowers:
+            _allowed[:] = [library.num_threads for library in _libraries()]
+            for library in _libraries():
+                library.set_num_threads(1)
+        _borrowers += 1
+    try:
+        yield min(_allowed, default=1)
+    finally:
+        with _lock:
+            _borrowers -= 1
+            if not _borrowers:
+                for library, count in zip(_libraries(), _allowed, strict=True):
+                    library.set_num_threads(count)
+
+
+def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    """Yield ``function(item)`` in order. Overflow is silent: callers test the values instead."""
+
+    def run(item: T) -> U:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    if len(items) < 2 or threading.current_thread().name.startswith("nlinfer"):
+        yield from map(run, items)
+        return
+    with serial_blas() as workers, ThreadPoolExecutor(workers, thread_name_prefix="nlinfer") as pool:
+        yield from pool.map(run, items)

@@ -1,0 +1,178 @@
+"""A design: patsy parses a formula and codes its terms, and the columns are filled here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import patsy
+
+from nlinfer.core import Array
+from nlinfer.errors import FormulaError
+from nlinfer.formula.factors import Chunks, Factor
+from nlinfer.formula.frame import Table
+
+#: The labels of the factors that a term multiplies; the intercept has none.
+Term = tuple[str, ...]
+#: Columns that are products of factors: each factor's label, and its contrasts ``(width, levels)`` if it has any.
+Subterm = tuple[tuple[str, Array | None], ...]
+
+
+@lru_cache(maxsize=256)
+def parse(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
+    """Return the terms on the left and on the right of a formula, and each factor's code by label."""
+    quoted = re.sub(r"`([^`]+)`", lambda match: f"_Q({match[1]!r})", formula)
+    try:
+        description = patsy.ModelDesc.from_formula(quoted)
+    except patsy.PatsyError as error:
+        raise FormulaError(f"cannot read the formula: {error}") from None
+    codes: dict[str, str] = {}
+
+    def label(code: str) -> str:
+        text = re.sub(r"""_Q\((['"])(.*?)\1\)""", r"`\2`", code)
+        text = text[1:-1] if re.fullmatch("`[^`]*`", text) else text
+        codes[text] = code
+        return text
+
+    left, right = (
+        [tuple(label(f.code) for f in term.factors) for term in side]
+        for side in (description.lhs_termlist, description.rhs_termlist)
+    )
+    return left, right, codes
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A factor as patsy's coding needs it: one row of the right kind, in place of the data."""
+
+    label: str
+    width: int
+    levels: tuple[Any, ...] | None
+    spelling: str  # levels that are equal, such as 1 and True, are still named differently
+    contrast: tuple[Any]
+    origin = None
+
+    def __hash__(self) -> int:
+        return hash((self.label, self.width, self.spelling))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Shape)
+            and self.contrast[0] is other.contrast[0]
+            and (self.label, self.width, self.spelling) == (other.label, other.width, other.spelling)
+        )
+
+    def name(self) -> str:
+        return self.label
+
+    def memorize_passes_needed(self, state: Any, environment: Any) -> int:
+        return 0
+
+    def eval(self, state: Any, data: Any) -> Any:
+        if self.levels is None:
+            return np.zeros((1, self.width))
+        return patsy.builtins.C(np.array(self.levels[:1], dtype=object), self.contrast[0], self.levels)
+
+
+@lru_cache(maxsize=32)
+def _code(terms: tuple[tuple[_Shape, ...], ...]) -> tuple[list[str], dict[str, slice], list[Subterm]]:
+    try:
+        (info,) = patsy.design_matrix_builders(
+            [[patsy.Term(term) for term in terms]], lambda: iter([{}]), patsy.EvalEnvironment([])
+        )
+    except patsy.PatsyError as error:
+        raise FormulaError(f"cannot code the formula's terms: {error}") from None
+    subterms = [
+        tuple(
+            (f.label, sub.contrast_matrices[f].matrix.T.copy() if f in sub.contrast_matrices else None)
+            for f in sub.factors
+        )
+        for coding in info.term_codings.values()
+        for sub in coding
+    ]
+    return info.column_names, dict(info.term_name_slices), subterms
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A design matrix, ``(k, n)``, whose factors stay as codes until ``coded[..., rows]`` needs their columns."""
+
+    values: dict[str, Array]
+    subterms: list[Subterm]
+    shape: tuple[int, int]
+    ndim = 2
+
+    def __getitem__(self, key: tuple[Any, slice | Array]) -> Array:
+        rows = key[1]
+        count = len(range(self.shape[1])[rows] if isinstance(rows, slice) else rows)
+        matrix, start = np.empty((self.shape[0], count)), 0
+        for subterm in self.subterms:
+            product = np.ones((1, 1))
+            for i, (label, contrasts) in enumerate(subterm):
+                part = self.values[label][..., rows]
+                part = part if contrasts is None else contrasts.take(part, axis=1)
+                product = (part[:, None] * product).reshape(len(part) * len(product), count) if i else part
+            matrix[start : start + len(product)] = product
+            start += len(product)
+        return matrix
+
+
+class Design:
+    """Everything needed to turn rows of data into columns of numbers, for fitting and prediction alike.
+
+    Parameters
+    ----------
+    blocks : sequence of list of Term
+        Each list is coded on its own, as the right side of a formula, and their columns are stacked.
+    factors : dict of Factor
+        By label.
+
+    Attributes
+    ----------
+    names : list of str
+        The columns' names, once learned.
+    terms : list of dict of slice
+        For each block, the columns of each of its terms.
+    """
+
+    def __init__(self, blocks: Sequence[list[Term]], factors: dict[str, Factor]) -> None:
+        self.blocks, self.factors = blocks, factors
+        self.names: list[str] = []
+        self.terms: list[dict[str, slice]] = []
+        self._subterms: list[Subterm] = []
+
+    @classmethod
+    def from_terms(
+        cls, terms: list[Term], codes: Mapping[str, str], columns: Container[str], scope: Mapping[str, Any]
+    ) -> Design:
+        """Return the design of the right side of a parsed formula."""
+        labels = dict.fromkeys(label for term in terms for label in term)
+        return cls([terms], {label: Factor(label, codes[label], columns, scope) for label in labels})
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns of data that it reads."""
+        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+
+    def learn(self, chunks: Chunks) -> None:
+        """Learn the factors' state and levels, and the coding of the terms."""
+        shapes = {}
+        for label, factor in self.factors.items():
+            factor.learn(chunks)
+            shapes[label] = _Shape(label, factor.width, factor.levels, repr(factor.levels), (factor.contrast,))
+            factor.contrast = None  # patsy's contrast objects do not pickle, and the coding below holds them
+        for terms in self.blocks:
+            names, slices, subterms = _code(tuple(tuple(shapes[label] for label in term) for term in terms))
+            start = len(self.names)
+            self.terms.append({term: slice(start + at.start, start + at.stop) for term, at in slices.items()})
+            self.names += names
+            self._subterms += subterms
+
+    def encode(self, table: Table) -> Coded:
+        """Return the design matrix of complete rows."""
+        values = {label: factor.values(table) for label, factor in self.factors.items()}
+        return Coded(values, self._subterms, (len(self.names), len(table.index)))

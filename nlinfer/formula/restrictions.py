@@ -1,0 +1,108 @@
+"""Restrictions and derived quantities, written in terms of a fit's parameter names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.restrictions import Quantities
+from nlinfer.errors import FormulaError, InputError
+from nlinfer.formula.frame import unknown_name
+
+
+def _substitute(text: str, names: Sequence[str]) -> str:
+    """Replace each parameter's name, which may hold any characters, by ``_p`` and its position."""
+    # Longest first, and blind to spacing, since patsy respaces code: I(x**2) is labelled I(x ** 2).
+    order = sorted(range(len(names)), key=lambda i: -len(names[i]))
+    options = (rf"`?(?P<_p{i}>" + r"\s*".join(map(re.escape, re.findall(r"\w+|\S", names[i]))) + ")`?" for i in order)
+    pattern = rf"(?<![\w.])(?:{'|'.join(options)})(?![\w.\[(:])"
+    return re.sub(pattern, lambda match: str(match.lastgroup), text)
+
+
+def _restore(text: str, names: Sequence[str]) -> str:
+    return re.sub(r"\b_p(\d+)\b", lambda match: names[int(match[1])], text)
+
+
+def _equations(text: str) -> list[tuple[str, str]]:
+    """Split ``"a = b = 0, (c = 1), d"`` into pairs of sides."""
+    depth = np.cumsum([(char in "([") - (char in ")]") for char in text])
+    cuts = [-1, *(i for i, char in enumerate(text) if char == "," and depth[i] == 0), len(text)]
+    pairs: list[tuple[str, str]] = []
+    for start, stop in pairwise(cuts):
+        part = text[start + 1 : stop].strip()
+        sides = re.split(r"(?<![<>!=])==?", part)
+        if sides[0].count("(") > sides[0].count(")"):
+            sides = re.split(r"(?<![<>!=])==?", part[1:-1])
+        pairs += pairwise([side.strip() for side in sides] + ["0"] * (len(sides) == 1))
+    return pairs
+
+
+@lru_cache(maxsize=256)
+def quantities(texts: tuple[str, ...], names: tuple[str, ...]) -> Quantities:
+    """Compile expressions of the parameters."""
+    import sympy
+
+    from nlinfer.formula.expression import compile_functions, parse
+
+    symbols = {f"_p{i}": sympy.Symbol(f"_p{i}", real=True) for i in range(len(names))}
+
+    def resolve(name: str) -> sympy.Expr:
+        if name not in symbols and name != "pi":
+            raise FormulaError(unknown_name(name, names, "parameter"))
+        return symbols.get(name, sympy.pi)
+
+    expressions = []
+    for text in texts:
+        text = _substitute(text, names)
+        if stray := re.search(
+            r"[A-Za-z_][\w.:()]*\[[^\]]*\]|\b[A-Za-z_]\w*[:.][A-Za-z_]\w*(?![\w(])", text.replace("np.", "")
+        ):
+            raise FormulaError(unknown_name(_restore(stray[0], names), names, "parameter"))
+        expressions.append(parse(text, resolve))
+    entries = [(i, int(s.name[2:]), value.diff(s)) for i, value in enumerate(expressions) for s in value.free_symbols]
+    function = compile_functions(list(symbols.values()), [*expressions, *(slope for _, _, slope in entries)])
+
+    def expand(params: Array) -> tuple[Array, Array]:
+        values, jacobian = (
+            np.empty((len(params), len(expressions))),
+            np.zeros((len(params), len(expressions), len(names))),
+        )
+        with np.errstate(all="ignore"):
+            results = function(*params.T)
+        for i in range(len(expressions)):
+            values[:, i] = results[i]
+        for (i, j, _), slope in zip(entries, results[len(expressions) :], strict=True):
+            jacobian[:, i, j] = slope
+        return values, jacobian
+
+    return Quantities(expand, not any(slope.free_symbols for _, _, slope in entries))
+
+
+def restrictions(hypothesis: Any, names: Sequence[str]) -> tuple[Quantities, list[str]]:
+    """Read what must equal zero from text, a list of texts, a matrix R, or ``(R, q)``; label each restriction."""
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if isinstance(texts, (list, tuple)) and texts and all(isinstance(text, str) for text in texts):
+        equations = [equation for text in texts for equation in _equations(_substitute(text, names))]
+        return quantities(tuple(f"({a}) - ({b})" for a, b in equations), tuple(names)), [
+            _restore(" = ".join(pair), names) for pair in equations
+        ]
+    matrix, constants = hypothesis if isinstance(hypothesis, tuple) and len(hypothesis) == 2 else (hypothesis, 0.0)
+    matrix = np.atleast_2d(np.asarray(matrix, float))
+    if matrix.ndim != 2 or matrix.shape[1] != len(names):
+        raise InputError(
+            f"a restriction matrix needs a column for each of the {len(names)} parameters; got shape {matrix.shape}."
+        )
+    constants = np.broadcast_to(np.ravel(constants), len(matrix)).astype(float)
+    sides = [
+        " + ".join(name if c == 1 else f"{c:g} * {name}" for c, name in zip(row, names, strict=True) if c)
+        for row in matrix
+    ]
+    return Quantities.from_matrix(matrix, constants), [
+        f"{side} = {c:g}" for side, c in zip(sides, constants, strict=True)
+    ]

@@ -1,0 +1,169 @@
+"""Wald and likelihood-ratio tests on a single fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import diagonal, dot, orthogonalize, transpose
+from nlinfer.core.losses import Squared
+from nlinfer.core.means import Linear, Mean
+from nlinfer.core.problem import Problem
+from nlinfer.core.restrictions import Quantities, restrict
+from nlinfer.core.rows import Block
+from nlinfer.errors import InputError
+from nlinfer.inference.covariance import Covariance, f_tail
+from nlinfer.inference.estimate import Estimate
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.solve import solve
+
+
+class Reference(NamedTuple):
+    """The F distribution of a statistic divided by `divisor`."""
+
+    divisor: float
+    df_num: float
+    df_denom: float
+
+    def pvalue(self, statistic: float) -> float:
+        """Return the upper tail."""
+        return float(f_tail(max(statistic, 0) / self.divisor, self.df_num, self.df_denom))
+
+
+def _orthonormal(covariance: Covariance, jacobian: Array) -> tuple[Array, Array]:
+    """Return the combinations of restrictions that are orthonormal when whitened, and those directions."""
+    directions = covariance.directions(jacobian)
+    if not np.isfinite(directions).all():
+        return np.full((len(jacobian),) * 2, np.nan), np.full(jacobian.shape, np.nan)
+    mixer = orthogonalize(transpose(directions), 1e-13)[0][0]
+    if not diagonal(mixer).all():
+        raise InputError(
+            "the restrictions are not independent: one repeats or contradicts the others, or involves no free "
+            "parameter. Leave it out."
+        )
+    return mixer, mixer @ directions[0]
+
+
+def wald(covariance: Covariance, values: Array, jacobian: Array) -> tuple[float, Reference]:
+    """Return the chi-square form of the statistic for ``values = 0``, and its reference."""
+    mixer, directions = _orthonormal(covariance, jacobian)
+    count, variance = len(values), directions @ covariance.middle[0] @ directions.T
+    if not np.isfinite(variance).all():
+        return np.nan, Reference(count, count, np.nan)
+    scales, axes = np.linalg.eigh(variance)
+    statistic = np.sum((mixer @ values @ axes) ** 2 / scales) if scales[0] > 1e-14 * scales[-1] else np.nan
+    df, shrink = (float(np.ravel(part)[0]) for part in covariance.freedom(directions[None, None]))
+    return float(statistic), Reference(count / shrink if df > 0 else np.nan, count, df)
+
+
+def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
+    """Return the reference for twice the rise in the summed loss under restrictions with this Jacobian.
+
+    That rise is a weighted sum of chi-squares, with weights that compare the covariance to the
+    curvature. Two moments of it are matched.
+    """
+    directions = _orthonormal(covariance, jacobian)[1]
+    variance, bread = (directions @ part[0] @ directions.T for part in (covariance.middle, covariance.bread))
+    if not np.isfinite(variance + bread).all() or np.linalg.eigvalsh(bread)[0] <= 0:
+        return Reference(np.nan, len(jacobian), np.nan)
+    root = np.linalg.inv(np.linalg.cholesky(bread))
+    weights, axes = np.linalg.eigh(root @ variance @ root.T)
+    eigen = axes.T @ root @ directions
+    df = covariance.freedom((eigen / np.sqrt(dot(eigen, eigen))[:, None])[None, :, None])[0]
+    return Reference(float(weights.sum()), float(weights.sum() ** 2 / (weights @ weights)), float(df.min()))
+
+
+def fit_restricted(
+    estimate: Estimate, quantities: Quantities, target: Array | float = 0.0, near: Array | None = None
+) -> Solution:
+    """Refit under ``quantities = target``, from the estimate or the parameters `near`. All parameters are returned."""
+    problem, whitener = estimate.problem, estimate.whitener[0]
+    anchor = estimate.params[0] if near is None else near
+    values, jacobian = (part[0] for part in quantities.expand(anchor[None]))
+    spread = np.sqrt((whitener * whitener).sum(0))
+    # The minimum of the loss's quadratic model on the linearised restriction.
+    moved = anchor + whitener.T @ np.linalg.lstsq(jacobian @ whitener.T, target - values, rcond=None)[0]
+    involved = jacobian != 0
+    if quantities.linear and (involved.sum(1) == 1).all():
+        index = involved.argmax(1)
+        pinned = (target - quantities.expand(np.zeros((1, len(anchor))))[0][0]) / jacobian.sum(1)
+        if problem.bounds is not None and (problem.clip(_placed(anchor, index, pinned))[index] != pinned).any():
+            raise InputError("the restriction puts a parameter outside its bounds.")
+        return _best(problem.pin(index, pinned), np.stack([moved, anchor]))
+    restricted, mean = restrict(problem, quantities, target, anchor, np.where(spread > 0, spread, 1))
+    solution = _best(restricted, np.stack([moved, anchor])[:, ~mean.eliminated])
+    return replace(solution, params=mean.lift(solution.params)[0], history=[], information=None)
+
+
+def _placed(params: Array, index: Array, values: Array) -> Array:
+    placed = params.copy()
+    placed[index] = values
+    return placed
+
+
+def _best(problem: Problem, starts: Array) -> Solution:
+    """Solve from each of `starts` and keep the lowest; a linear mean has one optimum, and its own start."""
+    if problem.mean.linear:
+        return solve(problem)
+    return min(
+        (solve(problem, start[None]) for start in starts), key=lambda found: np.nan_to_num(found.value[0], nan=np.inf)
+    )
+
+
+def _difference(mine: Block, theirs: Block) -> Block:
+    ones = np.ones(mine.y.shape[-1])
+    first, second = (ones if block.weights is None else block.weights for block in (mine, theirs))
+    return mine._replace(y=(mine.y != theirs.y) | ~np.isclose(first, second, rtol=1e-12, atol=0))
+
+
+def same_rows(first: Problem, second: Problem) -> bool:
+    """Whether two problems have the same responses and weights, in the same order."""
+    if first.rows.count != second.rows.count:
+        return False
+    return not first.rows.transform(_difference, second.rows).reduce(lambda block: (block.y.sum(),))[0]
+
+
+def _chase(inner: Mean, params: Array, mine: Block, theirs: Block) -> Block:
+    return Block(inner.value(params, theirs)[0], mine.x, offset=mine.offset)
+
+
+def _tangents(outer: Mean, at: Array, inner: Mean, params: Array, mine: Block, theirs: Block) -> Block:
+    parts = outer.expand(at, mine)[1].reshape(outer.size, -1), inner.expand(params, theirs)[1].reshape(inner.size, -1)
+    return Block(mine.y, np.concatenate(parts))
+
+
+def nesting(full: Estimate, restricted: Estimate) -> Array | None:
+    """Return the Jacobian of the restrictions that turn one fit into another, or None if none do.
+
+    The larger model must reproduce the smaller one's fitted values, and there follow each of its parameters.
+    """
+    outer, inner = full.problem, restricted.problem
+    chase = replace(
+        outer, loss=Squared(), rows=outer.rows.transform(partial(_chase, inner.mean, restricted.params), inner.rows)
+    )
+    found = solve(chase, full.params)
+    if not found.value[0] <= 1e-14 * chase.rows.reduce(lambda block: (block.y @ block.y,))[0] + 1e-24:
+        return None
+    size = outer.mean.size
+    rows = outer.rows.transform(partial(_tangents, outer.mean, found.params, inner.mean, restricted.params), inner.rows)
+    both = Problem(Linear(size + inner.mean.size), Squared(), rows)
+    free, zeros = np.r_[outer.free, inner.free], np.zeros((1, both.mean.size))
+    whitener, null = orthogonalize(both.triangle(zeros) * free, 1e-11 if outer.mean.linear else 1e-6)
+    if diagonal(whitener)[0, size:].any():
+        return None
+    # In whitened coordinates, the restrictions are the complement of the smaller model's tangents.
+    live = diagonal(full.whitener)[0] != 0
+    unwhiten = np.linalg.inv(full.whitener[0][np.ix_(live, live)].T).T
+    tangents = null[0, size:, :size][inner.free][:, live] @ unwhiten
+    lengths = np.sqrt(dot(tangents, tangents))
+    kept = min(int(restricted.rank[0]), np.count_nonzero(lengths))
+    complement = (
+        np.linalg.svd(tangents[lengths > 0] / lengths[lengths > 0, None])[2][kept:] if kept else np.eye(live.sum())
+    )
+    jacobian = np.zeros((len(complement), size))
+    jacobian[:, live] = complement @ unwhiten.T
+    return jacobian

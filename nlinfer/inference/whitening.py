@@ -1,0 +1,50 @@
+"""A smooth fit seen as a linear regression with orthonormal columns."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import scale_rows, times, weigh
+from nlinfer.core.losses import Loss
+from nlinfer.core.means import Mean
+from nlinfer.core.rows import Block, Rows
+from nlinfer.inference.estimate import Estimate
+
+
+def _whiten(mean: Mean, loss: Loss, params: Array, whitener: Array, block: Block) -> Block:
+    eta, jacobian = mean.expand(params, block)
+    terms = loss.expand(block.y, eta)
+    weights, score = times(terms.information, block.weights), weigh(terms.slope, block.weights)
+    x = whitener @ jacobian
+    if weights is not None:
+        root = np.sqrt(weights)
+        x, score = scale_rows(x, root), np.where(root > 0, score / root, 0)
+    relative = None
+    if loss.bread == "curvature" and terms.curvature is not None:
+        relative = terms.curvature if terms.information is None else terms.curvature / terms.information
+    return Block(-score, x, relative, groups=block.groups)
+
+
+def whitened(estimate: Estimate) -> Rows:
+    """Return the fit as a linear regression with orthonormal columns.
+
+    ``y`` holds the Pearson residuals, ``(batch, m)``, and ``x`` the whitened Jacobian, so a row's
+    score is their product. ``weights`` is the bread's curvature over the working weight, if they differ.
+    """
+    problem = estimate.problem
+    return estimate.informative.transform(
+        partial(_whiten, problem.mean, problem.loss, estimate.params, estimate.whitener)
+    )
+
+
+def leverage(block: Block) -> Array:
+    """Return the leverage of whitened rows."""
+    return np.einsum("...pm,...pm->...m", block.x, block.x)
+
+
+def leverage_factor(hat: Array) -> Array:
+    """Return 1 / (1 - leverage), and zero for a row that fits itself."""
+    return np.where(hat < 1 - 1e-9, 1 / (1 - hat), 0)

@@ -1,0 +1,1 @@
+"""Algorithms that minimise a `Problem`. Each is a `Step` on the one loop; `methods.solve` chooses."""

@@ -1,0 +1,153 @@
+"""The linear program of a quantile fit in memory: interior-point steps, then a vertex."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import diagonal, dot, gram, matvec, transpose, vecmat, whiten
+from nlinfer.core.losses import Quantile
+from nlinfer.core.means import Linear
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, LocalRows
+from nlinfer.solvers.loop import Solution, State, iterate
+
+
+def _typical(values: Array) -> Array:
+    """Return the median size of the nonzero values, which neither padding nor outliers move."""
+    ordered = np.sort(np.abs(values), axis=-1)
+    middle = -1 - np.count_nonzero(ordered, axis=-1) // 2
+    return ordered[np.arange(len(ordered)), middle]
+
+
+def _reach(*rates: Array) -> Array:
+    """Return the longest step, up to one, that keeps variables with these relative changes positive."""
+    return (0.99995 / np.maximum(-np.minimum(*(rate.min(-1) for rate in rates)), 0.99995))[:, None]
+
+
+@dataclass(frozen=True)
+class FrischNewton:
+    """Mehrotra's predictor-corrector on the dual program (Portnoy and Koenker, 1997).
+
+    Each row has a dual "share" in [0, 1], with "rest" its complement, and a residual split into
+    the positive parts "above" and "below". The design must be whitened and carry the weights.
+    """
+
+    q: float
+    floor: Array
+
+    def begin(self, problem: Problem, params: Array) -> State:
+        block = problem.rows.whole()
+        residual = block.y - vecmat(params, block.x)
+        margin = np.abs(residual).mean(-1, keepdims=True) / 4
+        share = np.full(residual.shape, 1 - self.q)
+        state = {"params": params, "share": share, "rest": 1 - share, "floor": self.floor}
+        return self._judge(
+            {**state, "above": np.maximum(residual, 0) + margin, "below": np.maximum(-residual, 0) + margin}
+        )
+
+    def advance(self, problem: Problem, state: State) -> State:
+        x = problem.rows.whole().x
+        share, rest, above, below = (state[key] for key in ("share", "rest", "above", "below"))
+        high, low = above / rest, below / share
+        weights = 1 / (high + low)
+        whitener = whiten(gram(x, weights))
+
+        def direction(pull: Array) -> tuple[Array, Array]:
+            step = vecmat(matvec(whitener, matvec(x, weights * pull)), whitener)
+            return step, weights * (pull - vecmat(step, x))
+
+        _, move = direction(state["residual"])
+        up, down = move / share, -move / rest
+        d_below, d_above = -below * (1 + up), -above * (1 + down)
+        primal, dual = _reach(up, down), _reach(-1 - up, -1 - down)
+        gap = dot(share + primal * move, below + dual * d_below) + dot(rest - primal * move, above + dual * d_above)
+        centre = ((gap / state["gap"]) ** 2 * gap / (2 * x.shape[-1]))[:, None]
+        to_below, to_above = centre / share - up * d_below, centre / rest - down * d_above
+        step, move = direction(state["residual"] + to_below - to_above)
+        d_below, d_above = to_below - below - low * move, to_above - above + high * move
+        move *= _reach(move / share, -move / rest)
+        dual = _reach(d_below / below, d_above / above)
+        new = {"params": state["params"] + dual * step, "share": share + move, "rest": rest - move}
+        return self._judge(
+            {**new, "above": above + dual * d_above, "below": below + dual * d_below, "floor": state["floor"]}
+        )
+
+    def _judge(self, state: State) -> State:
+        residual = state["above"] - state["below"]
+        gap = dot(state["share"], state["below"]) + dot(state["rest"], state["above"])
+        value = dot(residual, self.q - (residual < 0))
+        converged = gap <= state["floor"]
+        if (gap < 1e-6 * value).any():  # the sort is wasted while the gap is wide
+            converged |= gap <= 1e-8 * _typical(residual)
+        return {
+            **state,
+            "residual": residual,
+            "gap": gap,
+            "value": value,
+            "converged": converged,
+            "stuck": ~np.isfinite(gap),
+        }
+
+
+def _vertex(x: Array, residual: Array, rank: Array) -> Array:
+    """Walk from an optimum to an optimal vertex, and return the rows that it interpolates.
+
+    Each leg keeps the rows already met at zero, and ends at the nearest zero of another residual.
+    No sign changes on the way, so the loss is linear there, and level because it is at its minimum.
+    """
+    batch, size = rank.shape
+    members = np.arange(batch)
+    projector = np.eye(size) * rank[..., None]
+    lengths = np.sqrt((x * x).sum(-2))
+    basis = np.zeros((batch, size), int)
+    for j in range(size):
+        heading = projector[members, diagonal(projector).argmax(-1)]
+        rate = vecmat(heading, x)
+        ratio = np.where(np.abs(rate) > 1e-9 * lengths, residual / rate, np.inf)
+        row = basis[:, j] = np.abs(ratio).argmin(-1)
+        live = (j < rank.sum(-1))[:, None]
+        residual = residual - np.where(live, ratio[members, row, None] * rate, 0)
+        normal = matvec(projector, x[:, row].T if x.ndim == 2 else x[members, :, row])
+        projector = projector - np.where(
+            live[..., None], normal[..., None] * normal[:, None] / dot(normal, normal)[:, None, None], 0
+        )
+    return basis
+
+
+def solve_program(block: Block, q: float, maxiter: int = 200, free: Array | None = None) -> Solution:
+    """Return the exact quantile fit of ``block.y`` on ``block.x``, which already carry any weights.
+
+    Columns that are dependent or not `free` get zero. A ``block.offset`` is a tiny perturbation that
+    breaks ties: it steers the choice of vertex, and is left out of the answer.
+    """
+    exact = np.atleast_2d(block.y)
+    y = exact if block.offset is None else exact - block.offset
+    batch, size = len(y), block.x.shape[-2]
+    problem = Problem(Linear(size), Quantile(q), LocalRows(Block(exact, block.x)))
+    zeros = np.zeros((batch, size))
+    whitener = problem.factor(zeros, problem.expand(zeros)[2], free=free)[0]
+    rank = diagonal(whitener) != 0
+    x = (whitener[0] if block.x.ndim == 2 else whitener) @ block.x
+    step = FrischNewton(q, 1e-15 * y.shape[-1] * _typical(y))
+    path = iterate(replace(problem, rows=LocalRows(Block(y, x))), step, matvec(x, y), maxiter)
+    with np.errstate(all="ignore"):
+        basis = _vertex(x, y - vecmat(path.params, x), rank)
+        live = np.arange(size) < rank.sum(-1, keepdims=True)
+        corner = (
+            np.take_along_axis(np.broadcast_to(block.x, (batch, *x.shape[-2:])), basis[:, None], -1) * live[:, None]
+        )
+        solver = transpose(whitener) @ np.linalg.pinv(transpose(np.nan_to_num(whitener @ corner)))
+        targets = np.take_along_axis(exact, basis, -1) * live
+        params = matvec(solver, targets)
+        params += matvec(solver, targets - vecmat(params, corner))
+    value = problem.value(params)
+    history = [(loss, point @ whitener[0]) for loss, point in path.history]
+    if not path.converged.all():
+        params = np.where(path.converged[:, None], params, vecmat(path.params, whitener))
+        value = problem.value(params)
+    elif history:
+        history.append((value[0], params[0]))
+    return Solution(params, value, path.converged, path.iterations, history)

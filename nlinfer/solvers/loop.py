@@ -1,0 +1,83 @@
+"""The one iteration loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.problem import Problem
+
+#: An algorithm's memory. Every entry has a leading batch axis. The loop reads "params", "value"
+#: (the summed loss), "converged", and "stuck" (no step can help), and hands on any "information".
+State = dict[str, Array]
+
+
+class Step(Protocol):
+    """An algorithm: how to propose the next parameters, and when to accept them."""
+
+    def begin(self, problem: Problem, params: Array) -> State:
+        """Return the state at the start."""
+
+    def advance(self, problem: Problem, state: State) -> State:
+        """Return the state one iteration later."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where an algorithm stopped, for each member of a batch.
+
+    Attributes
+    ----------
+    params : ndarray, (batch, p)
+    value, converged, iterations : ndarray, (batch,)
+    history : list of (float, ndarray)
+        The summed loss and the parameters at each iteration, for a batch of one.
+    information : ndarray, (batch, p, p), optional
+        J'WJ at the working weights, where the algorithm had it anyway.
+    """
+
+    params: Array
+    value: Array
+    converged: Array
+    iterations: Array
+    history: list[tuple[float, Array]] = field(default_factory=list)
+    information: Array | None = None
+
+
+def choose(condition: Array, new: State, old: State) -> State:
+    """Take each member's state from `new` where `condition` holds, and from `old` elsewhere."""
+    if condition.all():
+        return {**old, **new}
+    if not condition.any():
+        return dict(old)
+    mixed = {key: np.where(condition.reshape(-1, *[1] * (part.ndim - 1)), part, old[key]) for key, part in new.items()}
+    return {**old, **mixed}
+
+
+def iterate(problem: Problem, step: Step, start: Array, maxiter: int) -> Solution:
+    """Run `step` from `start`, ``(batch, p)``, setting members aside as they finish."""
+    batch = len(start)
+    running, iterations = np.arange(batch), np.zeros(batch, int)
+    history: list[tuple[float, Array]] = []
+    with np.errstate(all="ignore"):
+        state = step.begin(problem, problem.clip(start))
+        final = {key: state[key].copy() for key in ("params", "value", "converged", "information") if key in state}
+        for count in range(maxiter + 1):
+            if batch == 1 and not (history and (history[-1][1] == state["params"][0]).all()):
+                history.append((state["value"][0], state["params"][0]))
+            finished = state["converged"] | state["stuck"] | (count == maxiter)
+            if finished.any():
+                index = running[finished]
+                iterations[index] = count
+                for key, part in final.items():
+                    part[index] = state[key][finished]
+                if len(index) == len(running):
+                    break
+                keep = np.flatnonzero(~finished)
+                running, problem = running[keep], problem.members(keep)
+                state = {key: part[keep] for key, part in state.items()}
+            state = step.advance(problem, state)
+    return Solution(iterations=iterations, history=history, **final)
