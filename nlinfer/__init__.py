@@ -1,5 +1,8 @@
 """Inference for linear and nonlinear regression under L2, LAD and Poisson losses."""
 
+import importlib
+from typing import Any
+
 from nlinfer import datasets, errors, losses
 from nlinfer.models.counts import Logit, Poisson
 from nlinfer.models.linear import OLS, OLSSqrt
@@ -33,3 +36,22 @@ __all__ = [
     "poisson",
     "quantreg",
 ]
+
+_LAZY = {
+    "NLS": "models.nls",
+    "KernelRidge": "models.kernel",
+    "SVR": "models.kernel",
+    "anova": "results.comparison",
+    "table": "report.table",
+}
+_FORMULAS = {"nls": "NLS", "kernel_ridge": "KernelRidge", "svr": "SVR"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FORMULAS:
+        return __getattr__(_FORMULAS[name]).from_formula
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"nlinfer.{_LAZY[name]}"), name)
+    if name == "teaching":
+        return importlib.import_module("nlinfer.teaching")
+    raise AttributeError(f"module 'nlinfer' has no attribute {name!r}")

@@ -95,6 +95,11 @@ def inverse(matrix: Array) -> Array:
     return gram(transpose(whiten(matrix)))
 
 
+def qr_factor(matrix: Array) -> Array:
+    """Return each member's triangular QR factor."""
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
 def orthogonalize(factor: Array, tolerance: float) -> tuple[Array, Array]:
     """Whiten the columns of a QR factor, ``(batch, rows, p)``, keeping twice the digits of `whiten`.
 

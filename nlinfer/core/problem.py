@@ -13,6 +13,7 @@ from nlinfer.core.linalg import (
     inflation,
     matvec,
     orthogonalize,
+    qr_factor,
     scale_rows,
     times,
     transpose,
@@ -120,6 +121,7 @@ class Problem:
         def part(block: Block) -> Array:
             eta, jacobian = mean.expand(params, block)
             weights = times(getattr(loss.expand(block.y, eta), weight), block.weights)
-            return np.linalg.qr(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))), "r")
+            return qr_factor(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))))
 
-        return np.linalg.qr(np.concatenate(list(self.rows.map(part)), axis=-2), "r")
+        merged = qr_factor(np.concatenate(list(self.rows.map(part)), axis=-2))
+        return np.broadcast_to(merged, (len(params), *merged.shape[-2:]))

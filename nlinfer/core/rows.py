@@ -124,13 +124,15 @@ class _Derived:
 class LocalRows(Rows):
     """Rows in this process's memory. A batch of data sets, or a small one, is a single block."""
 
+    _length: int
+
     def __init__(self, source: Block | _Derived, like: LocalRows | None = None) -> None:
         if like is not None:
             self.count, self._length = like.count, like._length
         elif isinstance(source, Block):
             self.count, width = source.y.shape[-1], source.x.shape[-2]
             # About a megabyte of design, but long enough to outweigh the interpreter's overhead.
-            self._length: int = self.count if source.batched else int(np.clip(2**17 // max(width, 1), 4096, 2**15))
+            self._length = self.count if source.batched else int(np.clip(2**17 // max(width, 1), 4096, 2**15))
         self._single = self.count <= self._length
         with np.errstate(all="ignore"):
             self._source = source.take(slice(None)) if self._single else source

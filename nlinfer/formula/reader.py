@@ -141,7 +141,7 @@ class Reader:
         if keep.all():
             return table, None, 0
         positions = np.flatnonzero(keep)
-        return table.take(positions), positions, np.count_nonzero(wanted) - len(positions)
+        return table.take(positions), positions, int(np.count_nonzero(wanted)) - len(positions)
 
     def learn(self, chunks: Chunks) -> None:
         """Learn both sides from usable rows."""

@@ -71,23 +71,14 @@ def _cross(rows: Rows, directions: Array) -> Array:
     """Sum the part of the spread that comes from pairs of rows, through p-by-p products."""
     q = directions.shape[2]
     total = np.zeros(directions.shape[:2])
-    trace = np.zeros(1)
     for s in range(q):
 
         def part(block: Block, s: int = s) -> tuple[Array]:
             loadings = _loadings(directions[:, :, s:], block)
             products = loadings * (loadings[:, :, :1] * leverage_factor(leverage(block))[:, None, None])
-            return (
-                np.stack(
-                    [
-                        gram(block.x, row)
-                        for row in np.moveaxis(products.reshape(len(products), -1, products.shape[-1]), 1, 0)
-                    ],
-                    1,
-                ),
-            )
+            weights = np.moveaxis(products.reshape(len(products), -1, products.shape[-1]), 1, 0)
+            return (np.stack([gram(block.x, row) for row in weights], 1),)
 
         grams = rows.reduce(part)[0].reshape(*total.shape, q - s, -1)
-        total += dot(grams, grams) @ np.r_[1, np.full(q - s - 1, 2)]
-        trace = trace + grams[:, :, 0]
-    return total + dot(trace, trace)
+        total += dot(grams, grams) @ np.r_[2, np.full(q - s - 1, 4)]
+    return total

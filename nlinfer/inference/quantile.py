@@ -30,10 +30,10 @@ DESCRIPTIONS = {
 Density = Callable[[Block], Array]
 
 
-def _residuals(mean: Mean, params: Array, block: Block) -> Array:
+def _residuals(mean: Mean, params: Array, blur: Array, block: Block) -> Array:
     """Return weighted residuals: exactly zero where the fit interpolates, and NaN on padding."""
     residual = block.y - mean.value(params, block)
-    residual[np.abs(residual) <= 1e-11 * np.abs(block.y) + 1e-13 * np.abs(residual).mean(-1, keepdims=True)] = 0
+    residual[np.abs(residual) <= 1e-11 * np.abs(block.y) + blur] = 0
     return residual if block.weights is None else np.where(block.weights > 0, residual * block.weights, np.nan)
 
 
@@ -108,13 +108,17 @@ def quantile_covariance(estimate: Estimate, q: float, name: str) -> Covariance:
     """Return ``q (1 - q) H^-1 X'X H^-1``, where H weights each row by its density."""
     problem, params, whitener = estimate.problem, estimate.params, estimate.whitener
     mean, rank = problem.mean, estimate.rank
-    residuals = partial(_residuals, mean, params)
+    blur = (20 * estimate.noise / np.sqrt(estimate.nobs))[:, None]
+    residuals = partial(_residuals, mean, params, blur)
     density: Density
     with np.errstate(all="ignore"):
         if name == "iid":
             slopes = [
                 _sparsity(
-                    problem.rows.members(slice(i, i + 1)), partial(_residuals, mean, params[i : i + 1]), q, rank[i]
+                    problem.rows.members(slice(i, i + 1)),
+                    partial(_residuals, mean, params[i : i + 1], blur[i]),
+                    q,
+                    rank[i],
                 )
                 for i in range(len(params))
             ]

@@ -19,6 +19,7 @@ from nlinfer.errors import DataError, InputError, check_choice, listing
 from nlinfer.formula.reader import Formula, frame_arrays
 from nlinfer.formula.sample import Sample
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.models import regularized
 from nlinfer.results import Results
 from nlinfer.results.options import choose_covariance
 from nlinfer.solvers import methods
@@ -71,7 +72,7 @@ class FormulaModel:
             raise InputError(
                 f"the formula must be text, such as 'y ~ x'; for arrays, call {cls.__name__}(endog, exog)."
             )
-        return cls(Formula(formula, caller_scope()), data, **options)  # type: ignore[call-arg]
+        return cls(Formula(formula, caller_scope()), data, **options)
 
     def _read(self, endog: Any, exog: Any, missing: str, support: str = "real", **per_row: Any) -> None:
         """Take in the data: a specification and its table, or two arrays."""
@@ -103,6 +104,8 @@ class Model(FormulaModel):
     problem: Problem
     exog_names: list[str]
     terms: dict[str, slice]
+
+    fit_regularized = regularized.fit_regularized
 
     def _make_linear(self, loss: Loss) -> None:
         design = self.sample.reader.design
@@ -146,17 +149,22 @@ class Model(FormulaModel):
         return np.array(start_params, float)[None]
 
     def _estimate(
-        self, method: str | None, start_params: Any, maxiter: int | None, tol: float | None, options: dict[str, Any]
+        self,
+        problem: Problem,
+        method: str | None,
+        start_params: Any,
+        maxiter: int | None,
+        tol: float | None,
+        options: dict[str, Any],
     ) -> tuple[Estimate, tuple[str, ...]]:
-        """Solve the problem; return the estimate and any notes for its reader."""
+        """Solve this model's problem, or a batch of its groups; return the estimate and any notes for its reader."""
         start = self._start(start_params)
+        start = None if start is None else start.repeat(len(problem.rows.sizes), 0)
         if method is None and not options:
-            solution = solve(self.problem, start, maxiter, tol)
+            solution = solve(problem, start, maxiter, tol)
         else:
-            solution = methods.run(
-                self.problem, method or methods.default_method(self.problem), start, maxiter, tol, **options
-            )
-        return identify(self.problem, solution), ()
+            solution = methods.run(problem, method or methods.default_method(problem), start, maxiter, tol, **options)
+        return identify(problem, solution), ()
 
     def fit(
         self,
@@ -204,6 +212,6 @@ class Model(FormulaModel):
                 "Use fewer terms or a lower degree, or penalise it with fit_regularized."
             )
         with serial_blas():
-            estimate, notes = self._estimate(method, start_params, maxiter, tol, options)
+            estimate, notes = self._estimate(self.problem, method, start_params, maxiter, tol, options)
             covariance = choose_covariance(self, estimate, cov_type, cluster, cov_kwds, use_t)
             return Results(self, covariance, method or methods.default_method(self.problem), notes)

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from itertools import zip_longest
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from statsmodels.iolib.summary import Summary
-from statsmodels.iolib.table import SimpleTable
+import pandas as pd
 
 if TYPE_CHECKING:
     from nlinfer.results.intervals import Intervals
 
 
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A title, facts, a table and notes: the report of any kind of fit."""
+
+    title: str
+    facts: Mapping[str, Any]
+    table: pd.DataFrame | None = None
+    notes: Sequence[str] = ()
+
+    def as_text(self) -> str:
+        """Return the summary as plain text."""
+        facts = [f"{name}: {value}" for name, value in self.facts.items()]
+        table = [] if self.table is None else [self.table.to_string(float_format="{:.4g}".format)]
+        return "\n".join([self.title, *facts, *table, *self.notes])
+
+    __repr__ = as_text
+
+
 def summarize(results: Intervals, alpha: float) -> Summary:
     """Return the facts of a fit, its coefficients and its notes."""
     model, covariance = results.model, results.covariance
-    left = {
+    facts = {
         "Dep. Variable": model.endog_names,
         "Method": results.method,
         "Converged": "yes" if results.converged else "NO",
@@ -23,27 +41,12 @@ def summarize(results: Intervals, alpha: float) -> Summary:
         "Rows dropped": model.sample.dropped,
         "Df Residuals": results.df_resid,
         **model.facts(),
-    }
-    right = {
         "Objective": results.objective,
         "R-squared": results.rsquared,
         "Log-Likelihood": results.llf,
         "AIC": results.aic,
         "BIC": results.bic,
     }
-    facts = [
-        [*(f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in (*first, *second))]
-        for first, second in zip_longest(left.items(), right.items(), fillvalue=("", ""))
-    ]
-    frame = results.to_frame(alpha).assign(df=results.df_inference)
-    letter = "t" if results.use_t else "z"
-    headers = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "df"]
-    summary = Summary()
-    summary.tables = [
-        SimpleTable(facts, title=model.title),
-        SimpleTable([[f"{value:.4g}" for value in row] for row in frame.to_numpy()], headers, list(frame.index)),
-    ]
-    summary.add_extra_txt(
-        [f"Covariance: {covariance.description}. Reference: {covariance.freedom.description}.", *results.notes]
-    )
-    return summary
+    reference = f"Covariance: {covariance.description}. Reference: {covariance.freedom.description}."
+    table = results.to_frame(alpha).assign(df=results.df_inference)
+    return Summary(model.title, facts, table, [reference, *results.notes])

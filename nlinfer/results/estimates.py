@@ -60,22 +60,24 @@ class Estimates:
         if (undefined & ~aliased).any():
             which = listing(names[undefined & ~aliased])
             messages.append(
-                f"No finite estimate of {which} exists, because some rows are predicted perfectly (separation), so it is "
-                "NaN. Merge or drop those rows, use lr_test, or use fit_regularized."
+                f"No finite estimate of {which} exists, because some rows are predicted perfectly (separation), so "
+                "it is NaN. Merge or drop those rows, use lr_test, or use fit_regularized."
                 if self.problem.mean.linear
-                else f"The data cannot identify {which}, so the estimate is NaN. Hold a parameter with fixed=, or simplify the curve."
+                else f"The data cannot identify {which}, so the estimate is NaN. Hold a parameter with fixed=, or "
+                "simplify the curve."
             )
         if unknown.any() and self.covariance.blind is not None and np.isfinite(self.covariance.middle).all():
             messages.append(
-                f"The standard error of {listing(names[unknown])} is NaN, because the estimate rests on too few rows or "
-                "clusters to show its own spread. Merge rare levels, or assume one spread for all rows."
+                f"The standard error of {listing(names[unknown])} is NaN, because the estimate rests on too few rows "
+                "or clusters to show its own spread. Merge rare levels, or assume one spread for all rows."
             )
         elif unknown.any():
             messages.append("The fit leaves no residual spread to measure, so standard errors and tests are NaN.")
         faults: list[tuple[str, type[Warning]]] = [(message, EstimationWarning) for message in messages]
         if not self.converged:
             count = estimate.solution.iterations[0]
-            message = f"The fit did not converge in {count} iterations, so do not rely on it. Raise maxiter, or give another start."
+            message = f"The fit did not converge in {count} iterations, so do not rely on it. "
+            message += "Raise maxiter, or give another start."
             faults.insert(0, (message, ConvergenceWarning))
         return faults
 

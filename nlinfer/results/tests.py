@@ -88,7 +88,8 @@ class ContrastTest:
 
     def __repr__(self) -> str:
         return "\n".join(
-            f"t test of {row.Index}: difference {row.estimate:.4g} (95% interval {row.ci_lower:.4g} to {row.ci_upper:.4g}), "
+            f"t test of {row.Index}: difference {row.estimate:.4g} "
+            f"(95% interval {row.ci_lower:.4g} to {row.ci_upper:.4g}), "
             + (f"z = {row.statistic:.4g}" if np.isinf(df) else f"t = {row.statistic:.4g} on {df:.4g} df")
             + f", p = {row.pvalue:.3g}."
             for row, df in zip(self.summary_frame().itertuples(), np.atleast_1d(self.df_denom), strict=True)
@@ -172,8 +173,8 @@ class Tests(Estimates):
         mine, theirs = self.problem, other.problem
         if not hypotheses.same_rows(self.model.problem, other.model.problem):
             raise InputError(
-                f"the fits do not have the same responses and weights in the same order ({self.nobs} and {other.nobs} rows). "
-                "Drop incomplete rows from the data first, and fit both to what is left."
+                f"the fits do not have the same responses and weights in the same order ({self.nobs} and "
+                f"{other.nobs} rows). Drop incomplete rows from the data first, and fit both to what is left."
             )
         if (
             mine.loss.name != theirs.loss.name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def _solve_large(rows: Rows, q: float, free: Array, maxiter: int) -> Solution:
         # Signs are checked on the perturbed program, the one that was solved.
         found = solution.params[0] if reduced.offset is None else solution.history[-2][1]
 
-        def verify(block: Block, found: Array = found, params: Array = solution.params[0]) -> tuple[Array, ...]:
+        def verify(block: Block, found: Array = found, params: Array = solution.params[0]) -> tuple[Any, ...]:
             residual, before = _residual(found, block), _residual(centre, block)
             exact = residual if block.offset is None else block.y - params @ block.x
             return np.count_nonzero(residual * before < 0), exact @ (q - (exact < 0))
