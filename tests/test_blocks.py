@@ -1,0 +1,47 @@
+"""The blocked, threaded path against answers from the whole matrix."""
+
+import pickle
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import nlinfer
+
+
+def test_large_poisson_matches_statsmodels(large):
+    ours = nlinfer.poisson("count ~ x + z + w", large).fit(cov_type="HC0")
+    theirs = smf.glm("count ~ x + z + w", large, family=sm.families.Poisson()).fit(cov_type="HC0", tol=1e-12)
+    assert_allclose([ours.params, ours.bse], [theirs.params, theirs.bse], rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["ols", "poisson", "lad"])
+def test_collinear_columns_fit_as_their_orthogonal_twins_do(large, name):
+    data = large.assign(t=2000 + 10 * large.z, response=large.y.abs())
+    raw = getattr(nlinfer, name)("response ~ x + poly(t, degree=3, raw=True)", data).fit()
+    tame = getattr(nlinfer, name)("response ~ x + poly(t, degree=3)", data).fit()
+    assert_allclose(raw.to_frame().loc["x"], tame.to_frame().loc["x"], rtol=1e-6)
+    assert_allclose(raw.tvalues.iloc[-1], tame.tvalues.iloc[-1], rtol=1e-5)
+
+
+def test_the_thread_count_changes_nothing_and_is_left_as_found(make, large):
+    before = threadpool_info()
+    threaded = make("x + z + g", large).fit().to_frame()
+    assert threadpool_info()[: len(before)] == before
+    with threadpool_limits(1):
+        assert_array_equal(make("x + z + g", large).fit().to_frame(), threaded)
+
+
+def test_repeating_every_row_keeps_the_estimates(make, frame):
+    repeated = frame.iloc[np.tile(np.arange(len(frame)), 400)]
+    assert_allclose(make("x + z", repeated).fit().params, make("x + z", frame).fit().params, rtol=1e-8)
+
+
+def test_results_pickle(make, frame):
+    res = make("center(x) + bs(z, df=4) + C(g, Sum) + np.log(w)", frame).fit()
+    copy = pickle.loads(pickle.dumps(res))
+    assert_array_equal(copy.to_frame(), res.to_frame())
+    assert_array_equal(copy.predict(frame[:5]), res.predict(frame[:5]))

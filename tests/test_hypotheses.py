@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import nlinfer
+
+
+def test_classical_tests_match_statsmodels(frame):
+    ours, theirs = nlinfer.ols("y ~ x + z + g", frame).fit(cov_type="nonrobust"), smf.ols("y ~ x + z + g", frame).fit()
+    for method, hypothesis in [("t_test", "x = -2 * z + 1"), ("f_test", "g[T.b] = g[T.c] = 0")]:
+        mine, reference = getattr(ours, method)(hypothesis), getattr(theirs, method)(hypothesis)
+        assert_allclose([mine.statistic, mine.pvalue], [np.squeeze(reference.statistic), reference.pvalue])
+    assert_allclose(ours.wald_test_terms().pvalue, theirs.wald_test_terms(scalar=True).table.pvalue.astype(float))
+
+
+def test_without_t_the_tests_are_asymptotic(frame):
+    ours = nlinfer.ols("y ~ x + g", frame).fit(use_t=False)
+    theirs = smf.ols("y ~ x + g", frame).fit(cov_type="HC2")
+    assert_allclose(ours.conf_int(), theirs.conf_int())
+    assert_allclose(ours.wald_test(np.eye(4)[1:3]).pvalue, theirs.wald_test(np.eye(4)[1:3], scalar=True).pvalue)
+
+
+def test_the_classical_ratio_test_is_the_extra_sum_of_squares_test(frame):
+    full, small = (smf.ols(formula, frame).fit() for formula in ("y ~ x + g", "y ~ x"))
+    test = nlinfer.ols("y ~ x + g", frame).fit(cov_type="nonrobust").lr_test(nlinfer.ols("y ~ x", frame).fit())
+    assert_allclose([test.statistic, test.pvalue], [full.compare_lr_test(small)[0], full.compare_f_test(small)[1]])
+
+
+@pytest.mark.parametrize(
+    ("smaller", "restriction"), [("x + z", "g[T.b] = 0, g[T.c] = 0"), ("I(x + 2 * z) + g", "z = 2 * x")]
+)
+def test_a_restricted_fit_and_its_restriction_give_one_test(make, frame, smaller, restriction):
+    full, small = make("x + z + g", frame).fit(), make(smaller, frame).fit()
+    test = full.lr_test(restriction)
+    assert_allclose(full.compare_lr_test(small), (test.statistic, test.pvalue, test.df_num), rtol=1e-6)
+    assert_allclose(test.statistic, 2 * (full.llf - small.llf))
+
+
+def test_the_ratio_test_ignores_how_a_restriction_is_written(make, frame):
+    res = make("x + z", frame).fit()
+    assert_allclose(res.lr_test("x / z = -1").statistic, res.lr_test("x + z = 0").statistic, rtol=1e-6)
+
+
+def test_one_robust_ratio_test_of_least_squares_is_the_t_test(frame):
+    res = nlinfer.ols("y ~ x + g", frame).fit()
+    assert_allclose(res.lr_test("g[T.c] = 0").pvalue, res.pvalues["g[T.c]"])
+
+
+def test_square_root_fits_are_compared_at_one_bound(frame):
+    full = nlinfer.ols_sqrt("y ~ x + z", frame).fit()
+    other = nlinfer.ols_sqrt("y ~ x", frame, bound=500).fit()
+    assert_allclose(full.lr_test(other).statistic, full.lr_test("z = 0").statistic)
+
+
+@pytest.mark.parametrize(("right", "start", "message"), [("x", 1, "same responses"), ("w", 0, "not nested")])
+def test_unlike_fits_are_refused(make, frame, right, start, message):
+    with pytest.raises(ValueError, match=message):
+        make("x + z", frame).fit().lr_test(make(right, frame[start:]).fit())
