@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -60,3 +60,10 @@ def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         return
     with serial_blas() as workers, ThreadPoolExecutor(workers, thread_name_prefix="nlinfer") as pool:
         yield from pool.map(run, items)
+
+
+def progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
+    """Yield `items`, with a progress bar once they have taken two seconds."""
+    from tqdm import tqdm
+
+    return tqdm(items, label, total, leave=False, delay=2)
