@@ -41,7 +41,7 @@ class FrischNewton:
     def begin(self, problem: Problem, params: Array) -> State:
         block = problem.rows.whole()
         residual = block.y - vecmat(params, block.x)
-        margin = np.abs(residual).mean(-1, keepdims=True) / 4
+        margin = _typical(residual)[:, None] / 2
         share = np.full(residual.shape, 1 - self.q)
         state = {"params": params, "share": share, "rest": 1 - share, "floor": self.floor}
         return self._judge(
@@ -117,11 +117,14 @@ def _vertex(x: Array, residual: Array, rank: Array) -> Array:
     return basis
 
 
-def solve_program(block: Block, q: float, maxiter: int = 200, free: Array | None = None) -> Solution:
+def solve_program(
+    block: Block, q: float, maxiter: int = 200, free: Array | None = None, start: Array | None = None
+) -> Solution:
     """Return the exact quantile fit of ``block.y`` on ``block.x``, which already carry any weights.
 
     Columns that are dependent or not `free` get zero. A ``block.offset`` is a tiny perturbation that
-    breaks ties: it steers the choice of vertex, and is left out of the answer.
+    breaks ties: it steers the choice of vertex, and is left out of the answer. The default `start` is
+    least squares.
     """
     exact = np.atleast_2d(block.y)
     y = exact if block.offset is None else exact - block.offset
@@ -132,7 +135,8 @@ def solve_program(block: Block, q: float, maxiter: int = 200, free: Array | None
     rank = diagonal(whitener) != 0
     x = (whitener[0] if block.x.ndim == 2 else whitener) @ block.x
     step = FrischNewton(q, 1e-15 * y.shape[-1] * _typical(y))
-    path = iterate(replace(problem, rows=LocalRows(Block(y, x))), step, matvec(x, y), maxiter)
+    start = matvec(x, y if start is None else vecmat(start, block.x))
+    path = iterate(replace(problem, rows=LocalRows(Block(y, x))), step, start, maxiter)
     with np.errstate(all="ignore"):
         basis = _vertex(x, y - vecmat(path.params, x), rank)
         live = np.arange(size) < rank.sum(-1, keepdims=True)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import scale_rows, weigh
+from nlinfer.core.linalg import gram, inverse, scale_rows, weigh
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear, Mean
 from nlinfer.core.problem import Problem
@@ -17,8 +16,8 @@ from nlinfer.core.rows import Block, LocalRows, Rows, add_up, concatenate
 from nlinfer.solvers.interior import solve_program
 from nlinfer.solvers.loop import Solution
 
-#: The most rows that a pilot fit or a first band holds in memory.
-_HELD = 500_000
+#: The most rows that a pilot fit holds in memory.
+_HELD = 2**18
 
 
 def linearize(mean: Mean, params: Array, block: Block) -> Block:
@@ -31,21 +30,23 @@ def linearize(mean: Mean, params: Array, block: Block) -> Block:
 def solve_linear(problem: Problem, q: float, batch: int, maxiter: int) -> Solution:
     """Minimise the check loss of a linear mean whose only bounds are pins."""
     origin = problem.clip(np.zeros((batch, problem.mean.size)))
-    rows = problem.rows.transform(partial(linearize, problem.mean, origin))
-    if batch == 1 and rows.count > _direct_limit(problem.mean.size):
-        solution = _solve_large(rows.transform(_unbatch), q, problem.free, maxiter)
-    else:
-        solution = solve_program(rows.whole(), q, maxiter, problem.free)
+    solution = solve_rows(problem.rows.transform(partial(linearize, problem.mean, origin)), q, problem.free, maxiter)
     history = [(value, origin[0] + point) for value, point in solution.history]
     return replace(solution, params=origin + solution.params, history=history)
 
 
-def _direct_limit(size: int) -> int:
-    return max(8000, 400 * size)
+def solve_rows(rows: Rows, q: float, free: Array, maxiter: int = 200) -> Solution:
+    """Return the exact quantile fit of rows from `linearize`, with zero for parameters that are not `free`."""
+    # Enough rows to estimate the density near the fit in every direction.
+    pilot = max(np.sqrt(len(free)) * rows.count ** (2 / 3) / 2, 40 * len(free) / min(q, 1 - q))
+    if len(rows.sizes) > 1 or rows.count < max(4000, 3 * pilot):
+        return solve_program(rows.whole(), q, maxiter, free)
+    rows = rows.transform(_unbatch)
+    return _solve_large(rows, rows.sample(int(min(pilot, _HELD))), q, free, maxiter)
 
 
 def _unbatch(block: Block) -> Block:
-    return Block(block.y[0], block.x if block.x.ndim == 2 else block.x[0])
+    return Block(np.ravel(block.y), block.x if block.x.ndim == 2 else block.x[0])
 
 
 def _jitter(size: float, block: Block) -> Block:
@@ -56,74 +57,81 @@ def _residual(params: Array, block: Block) -> Array:
     return (block.y if block.offset is None else block.y - block.offset) - params @ block.x
 
 
-def _solve_large(rows: Rows, q: float, free: Array, maxiter: int) -> Solution:
-    """Fit a sample, then solve exactly on the rows near that fit, with the others summed by sign.
+def _distance(whitener: Array, block: Block, residual: Array) -> Array:
+    """Return how far the whitened parameters must move to bring each residual to zero."""
+    whitened = whitener @ block.x
+    return np.abs(residual) / np.sqrt(np.einsum("pm,pm->m", whitened, whitened))
 
-    The answer is the optimum of all rows once none of the summed ones has changed sign.
+
+def _split(
+    q: float, whitener: Array, centre: Array, radius: float, misses: list[Array], block: Block
+) -> tuple[Block, tuple[Array, Array]]:
+    """Return the rows near `centre` or on the other side of any of `misses`, and the linear loss of the rest."""
+    residual = _residual(centre, block)
+    far = _distance(whitener, block, residual) > radius
+    for params in misses:
+        far &= _residual(params, block) * residual > 0
+    pull = (q - (residual < 0)) * far
+    return block.take(np.flatnonzero(~far)), (block.y @ pull, block.x @ pull)
+
+
+def _newton_step(sample: Block, window: float, centre: Array, whitener: Array, score: Array) -> tuple[Array, float]:
+    """Return a step on the mean whitened sign `score`, and the share of the error that it should leave.
+
+    The curvature comes from the `window`, the share of the sample that lies nearest the fit.
     """
-    size = len(free)
-    problem = Problem(Linear(size), Quantile(q), rows)
-    zeros = np.zeros((1, size))
-    information = problem.expand(zeros)[2]
-    whitener = problem.factor(zeros, information, free=free)[0][0]
-    count = int(min(rows.count / 4, _HELD, max(2 * size**0.5 * rows.count ** (2 / 3), 50 * size / min(q, 1 - q))))
-    sample = rows.sample(count)
+    sizes = np.abs(_residual(centre, sample))
+    width = np.quantile(sizes, window)
+    near = whitener @ sample.x[:, sizes <= width]
+    step = inverse(gram(near)[None])[0] @ score * (2 * width * len(sizes))
+    return step @ whitener, 0.03 + 1.3 * np.sqrt(len(centre) / near.shape[1])
 
-    def pilot(rows: LocalRows) -> Array:
-        block = rows.whole()
-        if rows.count <= _direct_limit(size) or block.offset is not None:
-            return solve_program(block._replace(y=_residual(zeros[0], block), offset=None), q, maxiter, free).params[0]
-        return _solve_large(rows, q, free, maxiter).params[0]
 
-    centre = pilot(sample)
-    sizes = np.abs(_residual(centre, sample.whole()))
-    if np.mean(sizes <= 1e-9 * sizes.mean()) > 0.01 + size / count:
-        # Tied rows would all count as nearest, so shake them apart.
-        shake = partial(_jitter, 1e-7 * (sizes.mean() or np.abs(sample.whole().y).mean() or 1))
+def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: int) -> Solution:
+    """Come close with a sample and a Newton step, then solve exactly on the rows near that fit.
+
+    While the other rows keep their signs their loss is linear, and one row stands for them all. So the
+    answer is the optimum of all rows once none of them has changed sign (Portnoy and Koenker, 1997).
+    """
+    size, pilot = len(free), solve_rows(sample, q, free, maxiter).params[0]
+    sizes, window = np.abs(_residual(pilot, sample.whole())), 0.6 * min(q, 1 - q)
+    blur = 1e-9 * sizes.mean() + 1e-14 * np.abs(sample.whole().y).mean() or 1e-9
+    tied = np.mean(sizes <= blur) - size / sample.count
+    if tied > 0.005:
+        # Tied rows would all count as nearest, so shake them apart. The density that matters is then theirs.
+        shake, window = partial(_jitter, 100 * blur), min(window, tied / 2)
         rows, sample = rows.transform(shake), sample.transform(shake)
-        centre = pilot(sample)
-
-    def distance(block: Block, residual: Array) -> Array:
-        # In units of the pilot's error at each row, which is what keeps the rows of a rare level.
-        whitened = whitener @ block.x
-        return residual / np.sqrt(np.einsum("pm,pm->m", whitened, whitened))
-
-    distances = np.nan_to_num(sample.collect(lambda block: distance(block, _residual(centre, block))))
-    middle, share = np.mean(distances < 0), 3 * np.sqrt(q * (1 - q) * size / count)
+        pilot = solve_program(sample.whole(), q, maxiter, free).history[-2][1]
+    drawn, problem = sample.whole(), Problem(Linear(size), Quantile(q), rows)
+    (value,), gradient, information = problem.expand(pilot[None])
+    whitener = problem.factor(pilot[None], information, free=free)[0][0]
+    score = -whitener @ gradient[0]
+    step, left = _newton_step(drawn, window, pilot, whitener, score / rows.count)
+    centre = pilot + step
+    # The share of rows between the pilot and the optimum, then between the centre and the optimum.
+    error = np.linalg.norm(score) / np.sqrt(rows.count)
+    share = 8 * (left * error + np.sqrt(size * error / rows.count)) + 20 * size / rows.count
+    residuals = _residual(centre, drawn)
+    distances = np.sort(np.nan_to_num(_distance(whitener, drawn, residuals), posinf=np.inf))
     misses: list[Array] = []
+    solution, count = None, 0
     while True:
-        band = np.array([middle - share, middle + share])
-        low, high = np.where((band > 0) & (band < 1), np.quantile(distances, band.clip(0, 1)), [-np.inf, np.inf])
-
-        def split(block: Block, low: float = low, high: float = high) -> tuple[Block, tuple[Array, ...]]:
-            residual = _residual(centre, block)
-            scaled = distance(block, residual)
-            sides = np.array([scaled < low, scaled > high])
-            for params in misses:
-                sides &= _residual(params, block) * residual > 0
-            signs = sides.astype(float)
-            sums = signs @ residual, block.x @ signs.T
-            return block.take(np.flatnonzero(~(sides[0] | sides[1]))), sums
-
-        near, sums = zip(*rows.map(split), strict=True)
-        gaps, x = add_up(sums)
-        summed = Block(gaps + centre @ x, x, offset=None if near[0].offset is None else np.zeros(2))
+        radius = distances[int(share * sample.count)] if share < 1 else np.inf
+        near, sums = zip(*rows.map(partial(_split, q, whitener, centre, radius, misses)), strict=True)
+        if solution is not None and count == sum(len(block.y) for block in near):
+            break
+        level, slope = add_up(sums)
+        summed = Block(np.array([level / q]), slope[:, None] / q, offset=None if drawn.offset is None else np.zeros(1))
         reduced = concatenate([*near, summed])
-        solution = solve_program(reduced, q, maxiter, free)
+        solution, count = solve_program(reduced, q, maxiter, free, centre[None]), len(reduced.y) - 1
         # Signs are checked on the perturbed program, the one that was solved.
-        found = solution.params[0] if reduced.offset is None else solution.history[-2][1]
-
-        def verify(block: Block, found: Array = found, params: Array = solution.params[0]) -> tuple[Any, ...]:
-            residual, before = _residual(found, block), _residual(centre, block)
-            exact = residual if block.offset is None else block.y - params @ block.x
-            return np.count_nonzero(residual * before < 0), exact @ (q - (exact < 0))
-
-        changed, value = rows.reduce(verify)
-        wrong = changed - sum(verify(block)[0] for block in near)
-        if wrong <= 0 or np.isinf([low, high]).all() or not solution.converged[0]:
-            history = [*solution.history[:-1], (value, solution.params[0])]
-            return replace(solution, value=np.array([value]), history=history, information=information)
-        if wrong < len(reduced.y) and len(misses) < 8:
+        found = solution.params[0] if drawn.offset is None else solution.history[-2][1]
+        moved = whitener @ information[0] @ (found - centre)
+        if np.linalg.norm(moved) <= radius or not solution.converged[0]:
+            break
+        if np.mean(_residual(found, drawn) * residuals < 0) < share and len(misses) < 8:
             misses.append(found)
         else:
-            share *= 2
+            solution, share, misses = None, 3 * share, []
+    history = [(value, pilot), (solution.value[0], solution.params[0])]
+    return replace(solution, history=history, information=information)
