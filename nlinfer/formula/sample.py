@@ -46,7 +46,8 @@ class Sample:
                 f"no rows are left to fit: the data have {len(self._frame)}, of which {self.dropped} are incomplete."
             )
         self.reader.learn(lambda: [self.table])
-        self.rows = self._local = LocalRows(self.reader.block(self.table))
+        self._block = self.reader.block(self.table)
+        self.rows = self._local = LocalRows(self._block)
 
     def labels(self, role: str, value: Any) -> tuple[Array, pd.Index]:
         """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""
@@ -59,6 +60,11 @@ class Sample:
             codes < 0, column, f"{role} is missing", "Give every fitted row a label, or drop those rows first."
         )
         return codes, pd.Index(np.asarray(labels), name=value if isinstance(value, str) else None)
+
+    def grouped(self, role: str, value: Any) -> tuple[Rows, pd.Index]:
+        """Return the rows with codes 0..G-1 as their `groups`, and the sorted labels, of a per-row argument."""
+        codes, labels = self.labels(role, value)
+        return LocalRows(self._block._replace(groups=codes)), labels
 
     def series(self, function: Callable[[Block], Array], name: str | None = None) -> pd.Series:
         """Return a value for each fitted row."""
