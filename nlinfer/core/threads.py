@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _lock = threading.Lock()
+_in_task = ContextVar("in_task", default=False)
 _borrowers = 0
 _allowed: list[int] = []
 
@@ -48,18 +50,26 @@ def serial_blas() -> Iterator[int]:
                     library.set_num_threads(count)
 
 
-def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
-    """Yield ``function(item)`` in order. Overflow is silent: callers test the values instead."""
-
-    def run(item: T) -> U:
+def as_task(function: Callable[[T], U], item: T) -> U:
+    """Run one of many concurrent tasks, which starts no threads. Overflow is silent: callers test the values."""
+    token = _in_task.set(True)
+    try:
         with np.errstate(all="ignore"):
             return function(item)
+    finally:
+        _in_task.reset(token)
 
-    if len(items) < 2 or threading.current_thread().name.startswith("nlinfer"):
-        yield from map(run, items)
+
+def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    """Yield ``function(item)`` in order."""
+    if len(items) < 2 or _in_task.get():
+        for item in items:
+            with np.errstate(all="ignore"):
+                result = function(item)
+            yield result
         return
-    with serial_blas() as workers, ThreadPoolExecutor(workers, thread_name_prefix="nlinfer") as pool:
-        yield from pool.map(run, items)
+    with serial_blas() as workers, ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(partial(as_task, function), items)
 
 
 def progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:

@@ -38,11 +38,11 @@ def solve_linear(problem: Problem, q: float, batch: int, maxiter: int) -> Soluti
 def solve_rows(rows: Rows, q: float, free: Array, maxiter: int = 200) -> Solution:
     """Return the exact quantile fit of rows from `linearize`, with zero for parameters that are not `free`."""
     # Enough rows to estimate the density near the fit in every direction.
-    pilot = max(np.sqrt(len(free)) * rows.count ** (2 / 3) / 2, 40 * len(free) / min(q, 1 - q))
+    pilot = int(min(max(np.sqrt(len(free)) * rows.count ** (2 / 3) / 2, 40 * len(free) / min(q, 1 - q)), _HELD))
     if len(rows.sizes) > 1 or rows.count < max(4000, 3 * pilot):
-        return solve_program(rows.whole(), q, maxiter, free)
+        return solve_program(rows.sample(rows.count).whole(), q, maxiter, free)
     rows = rows.transform(_unbatch)
-    return _solve_large(rows, rows.sample(int(min(pilot, _HELD))), q, free, maxiter)
+    return _solve_large(rows, rows.sample(pilot), q, free, maxiter)
 
 
 def _unbatch(block: Block) -> Block:
@@ -93,7 +93,7 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
     While the other rows keep their signs their loss is linear, and one row stands for them all. So the
     answer is the optimum of all rows once none of them has changed sign (Portnoy and Koenker, 1997).
     """
-    size, pilot = len(free), solve_rows(sample, q, free, maxiter).params[0]
+    size, pilot = len(free), solve_rows(sample, q, free).params[0]
     sizes, window = np.abs(_residual(pilot, sample.whole())), 0.6 * min(q, 1 - q)
     blur = 1e-9 * sizes.mean() + 1e-14 * np.abs(sample.whole().y).mean() or 1e-9
     tied = np.mean(sizes <= blur) - size / sample.count
@@ -101,7 +101,7 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
         # Tied rows would all count as nearest, so shake them apart. The density that matters is then theirs.
         shake, window = partial(_jitter, 100 * blur), min(window, tied / 2)
         rows, sample = rows.transform(shake), sample.transform(shake)
-        pilot = solve_program(sample.whole(), q, maxiter, free).history[-2][1]
+        pilot = solve_program(sample.whole(), q, free=free).history[-2][1]
     drawn, problem = sample.whole(), Problem(Linear(size), Quantile(q), rows)
     (value,), gradient, information = problem.expand(pilot[None])
     whitener = problem.factor(pilot[None], information, free=free)[0][0]
