@@ -1,1 +1,1 @@
-"""Summaries, tables and plots: the only importer of statsmodels and matplotlib."""
+"""Summaries, tables and plots: the only importer of matplotlib."""

@@ -1,52 +1,151 @@
-"""The summary of one fit."""
+"""The summary of one fit, laid out as statsmodels does."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+
+from nlinfer.report import numbers
+from nlinfer.report.equation import equation
+from nlinfer.report.layout import Document, Grid
 
 if TYPE_CHECKING:
     from nlinfer.results.intervals import Intervals
 
+#: A longer fact would stretch its table, so it is written as a note.
+_LONGEST_FACT = 40
+_UNITLESS = {"statistic": numbers.statistic, "pvalue": numbers.pvalue, "df": numbers.freedom}
+_OBJECTIVES = {
+    "l2": "Sum of squares",
+    "lad": "Sum of |resid|",
+    "quantile": "Check loss",
+    "poisson": "Deviance",
+    "binomial": "Deviance",
+}
 
-@dataclass(frozen=True, repr=False)
-class Summary:
-    """A title, facts, a table and notes: the report of any kind of fit."""
 
-    title: str
-    facts: Mapping[str, Any]
-    table: pd.DataFrame | None = None
-    notes: Sequence[str] = ()
+def _sort_facts(facts: Mapping[str, Any]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return the labelled facts that fit in a table, and the others as notes."""
+    pairs = [(f"{name}:", numbers.fact(value)) for name, value in facts.items()]
+    notes = [f"{name} {text}" for name, text in pairs if len(text) > _LONGEST_FACT]
+    return [(name, text) for name, text in pairs if len(text) <= _LONGEST_FACT], notes
 
-    def as_text(self) -> str:
-        """Return the summary as plain text."""
-        facts = [f"{name}: {value}" for name, value in self.facts.items()]
-        table = [] if self.table is None else [self.table.to_string(float_format="{:.4g}".format)]
-        return "\n".join([self.title, *facts, *table, *self.notes])
 
-    __repr__ = as_text
+def _cells(table: pd.DataFrame, name: Any) -> list[str]:
+    values = table[name].tolist()
+    if table[name].dtype.kind != "f":
+        return [numbers.fact(value) for value in values]
+    if name in _UNITLESS:
+        return [_UNITLESS[name](value) for value in values]
+    located = name in ("estimate", "ci_lower", "ci_upper") and "std_error" in table
+    return numbers.column(values, table["std_error"].tolist() if located else None)
+
+
+def _coefficient_grid(table: pd.DataFrame, alpha: float) -> Grid:
+    letter = "z" if "df" in table and not np.isfinite(table["df"]).any() and np.isinf(table["df"]).any() else "t"
+    if letter == "z":
+        table = table.drop(columns="df")
+    headings = {
+        "estimate": "coef",
+        "std_error": "std err",
+        "statistic": letter,
+        "pvalue": f"P>|{letter}|",
+        "ci_lower": f"[{alpha / 2:g}",
+        "ci_upper": f"{1 - alpha / 2:g}]",
+    }
+    levels = table.index.nlevels
+    labels = [[numbers.fact(label) for label in table.index.get_level_values(i)] for i in range(levels)]
+    header = [str(name or "") for name in table.index.names] + [headings.get(name, str(name)) for name in table]
+    rows = list(zip(*labels, *(_cells(table, name) for name in table), strict=True))
+    return Grid(header, [rows], "l" * levels + "r" * table.shape[1])
+
+
+class Summary(Document):
+    """The report of any kind of fit. It prints as text, and shows as HTML in a notebook.
+
+    Parameters
+    ----------
+    title : str
+    facts : mapping
+        Settings and measures of fit, by name. They fill two columns, the left one first.
+    table : DataFrame, optional
+        Columns named as in ``to_frame()``, and "df", get statsmodels' headings; others keep their names.
+    notes : sequence of str
+    alpha : float
+        One less the level of the intervals in `table`.
+    measures : mapping, optional
+        Facts for the right column, which leaves the left one to `facts`.
+
+    Attributes
+    ----------
+    tables : list
+        The facts, then the coefficients. Each has ``data`` and the same ``as_`` methods as the whole.
+    notes : list of str
+    """
+
+    _width = 78
+
+    def __init__(
+        self,
+        title: str,
+        facts: Mapping[str, Any],
+        table: pd.DataFrame | None = None,
+        notes: Sequence[str] = (),
+        alpha: float = 0.05,
+        measures: Mapping[str, Any] | None = None,
+    ) -> None:
+        (left, left_notes), (right, right_notes) = _sort_facts(facts), _sort_facts(measures or {})
+        if not right:
+            half = (len(left) + 1) // 2
+            left, right = left[:half], left[half:]
+        rows = [first + second for first, second in zip_longest(left, right, fillvalue=("", ""))]
+        tables = [Grid((), [rows], "lrlr")] if rows else []
+        if table is not None:
+            tables.append(_coefficient_grid(table, alpha))
+        super().__init__(title, tables, [*left_notes, *right_notes, *notes])
+
+
+def is_least_squares(results: Any) -> bool:
+    """Return whether a fit's `rsquared` is the usual one, and not a pseudo R-squared."""
+    return bool(results.model.problem.loss.name == "l2")
 
 
 def summarize(results: Intervals, alpha: float) -> Summary:
-    """Return the facts of a fit, its coefficients and its notes."""
+    """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
+    if is_least_squares(results):
+        explained = {"R-squared": results.rsquared, "Adj. R-squared": results.rsquared_adj}
+    else:
+        explained = {"Pseudo R-squ.": results.rsquared}
+    likelihood = {"Log-Likelihood": results.llf, "AIC": results.aic, "BIC": results.bic}
     facts = {
         "Dep. Variable": model.endog_names,
+        "Model": type(model).__name__,
         "Method": results.method,
-        "Converged": "yes" if results.converged else "NO",
         "No. Observations": results.nobs,
         "Rows dropped": model.sample.dropped,
         "Df Residuals": results.df_resid,
-        **model.facts(),
-        "Objective": results.objective,
-        "R-squared": results.rsquared,
-        "Log-Likelihood": results.llf,
-        "AIC": results.aic,
-        "BIC": results.bic,
+        "Df Model": results.df_model,
+        "Covariance Type": results.cov_type,
+        "Converged": "yes" if results.converged else "NO",
+        **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
     }
-    reference = f"Covariance: {covariance.description}. Reference: {covariance.freedom.description}."
-    table = results.to_frame(alpha).assign(df=results.df_inference)
-    return Summary(model.title, facts, table, [reference, *results.notes])
+    measures = {
+        **{name: f"{value:.4f}" for name, value in explained.items()},
+        _OBJECTIVES.get(results.problem.loss.name, "Objective"): results.objective,
+        **{name: f"{value:.2f}" for name, value in likelihood.items() if not np.isnan(value)},
+        **model.facts(),
+    }
+    notes = [
+        f"Fitted equation: {equation(model, results.params[~results.estimate.aliased[0]])}",
+        f"Covariance: {covariance.description}.",
+        f"Reference distribution: {covariance.freedom.description}.",
+        *results.notes,
+    ]
+    title = f"{model.title} Results" + ("" if results.converged else " (NOT CONVERGED)")
+    table = results.to_frame(alpha).assign(df=results.df_inference.to_numpy())
+    return Summary(title, facts, table, notes, alpha, measures)
