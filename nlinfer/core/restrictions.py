@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import matvec, transpose
+from nlinfer.core.linalg import dot, matvec, transpose
 from nlinfer.core.means import Mean
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
@@ -72,30 +72,46 @@ class Restricted(Mean):
         out, kept = self.eliminated, ~self.eliminated
         full = np.tile(self.anchor, (len(params), 1))
         full[:, kept] = params
-        step, last = np.zeros_like(full[:, out]), np.full(len(params), np.inf)
         with np.errstate(all="ignore"):
-            for _ in range(100):
-                values, jacobian = self.quantities.expand(full)
-                pivot = jacobian[..., out]
-                usable = np.isfinite(np.linalg.slogdet(pivot)[1] + values.sum(-1))
-                solver = np.linalg.inv(np.where(usable[:, None, None], pivot, np.eye(pivot.shape[-1])))
-                newton = matvec(solver, self.target - values)
-                size = np.where(
-                    usable, np.abs(newton / (np.abs(full[:, out]) + np.abs(self.anchor[out]) + 1e-300)).max(-1), np.inf
-                )
-                # A Newton step that left the functions' domain is halved.
-                step = np.where(usable[:, None], newton, -np.abs(step) * np.sign(full[:, out] - self.anchor[out]) / 2)
-                full[:, out] += step
-                solved = usable & (self.quantities.linear | (size < 1e-14) | ((size < 1e-9) & (size >= last)))
-                last = size
-                if solved.all():
-                    break
+            solver, solved = self._eliminate(full)
+            tangent = np.tile(np.eye(len(out))[:, kept], (len(params), 1, 1))
+            tangent[:, out] = -solver @ self.quantities.expand(full)[1][..., kept]
         if self.bounds is not None:
             solved &= ((full >= self.bounds[0]) & (full <= self.bounds[1])).all(-1)
         full[~solved] = np.nan
-        tangent = np.tile(np.eye(len(out))[:, kept], (len(params), 1, 1))
-        tangent[:, out] = -solver @ jacobian[..., kept]
         return full, tangent
+
+    def _eliminate(self, full: Array) -> tuple[Array, Array]:
+        """Solve for the eliminated parameters in place, by damped Newton steps.
+
+        Returns the inverse of the restrictions' Jacobian in them, and which members were solved.
+        """
+        out = self.eliminated
+        values, jacobian = self.quantities.expand(full)
+        for _ in range(100):
+            pivot = jacobian[..., out]
+            usable = np.isfinite(np.linalg.slogdet(pivot)[1] + values.sum(-1))
+            solver = np.linalg.inv(np.where(usable[:, None, None], pivot, np.eye(pivot.shape[-1])))
+            gap, start = self.target - values, full[:, out]
+            step = matvec(solver, gap)
+            full[:, out] += step
+            size = np.abs(step) / (np.abs(start) + 1e-3 * np.abs(self.anchor[out]) + 1e-300)
+            # Convergence is quadratic, so a step this small leaves only rounding.
+            settled = self.quantities.linear | (size.max(-1) < 1e-9)
+            if (settled | ~usable).all():
+                break
+            # Halve a step that leaves the functions' domain, or jumps a pole as log(2) / k would.
+            for _ in range(40):
+                values, jacobian = self.quantities.expand(full)
+                left = self.target - values
+                worse = usable & ~settled & ~(dot(left, left) < dot(gap, gap))
+                if not worse.any():
+                    break
+                step[worse] /= 2
+                full[:, out] = start + step
+            else:
+                break
+        return solver, usable & settled
 
     def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
         full, tangent = self.lift(params)

@@ -66,6 +66,9 @@ def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
     That rise is a weighted sum of chi-squares, with weights that compare the covariance to the
     curvature. Two moments of it are matched.
     """
+    estimate = covariance.estimate
+    if estimate.problem.mean.linear and estimate.problem.loss.known_scale and not estimate.determines(jacobian).all():
+        return _separated_reference(covariance, len(jacobian))
     directions = _orthonormal(covariance, jacobian)[1]
     variance, bread = (directions @ part[0] @ directions.T for part in (covariance.middle, covariance.bread))
     if not np.isfinite(variance + bread).all() or np.linalg.eigvalsh(bread)[0] <= 0:
@@ -77,41 +80,62 @@ def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
     return Reference(float(weights.sum()), float(weights.sum() ** 2 / (weights @ weights)), float(df.min()))
 
 
+def _separated_reference(covariance: Covariance, count: int) -> Reference:
+    """Return the reference for restrictions on coefficients that separation has sent to infinity.
+
+    Perfectly fitted rows show no spread of their own, so they borrow the average dispersion of the other rows.
+    """
+    live = diagonal(covariance.estimate.whitener)[0] != 0
+    variances = diagonal(covariance.middle)[0, live]
+    if not live.any() or not np.isfinite(variances).all():
+        return Reference(count, count, np.inf)
+    df = covariance.freedom(np.eye(len(live))[None, live, None])[0]
+    return Reference(
+        count * max(float(variances.mean()), 1), count, float(np.median(np.nan_to_num(df, nan=1, posinf=np.inf)))
+    )
+
+
 def fit_restricted(
     estimate: Estimate, quantities: Quantities, target: Array | float = 0.0, near: Array | None = None
 ) -> Solution:
-    """Refit under ``quantities = target``, from the estimate or the parameters `near`. All parameters are returned."""
+    """Refit under ``quantities = target``, from the estimate or the rows of `near`. All parameters are returned."""
     problem, whitener = estimate.problem, estimate.whitener[0]
-    anchor = estimate.params[0] if near is None else near
+    starts = estimate.params if near is None else near
+    anchor = starts[0]
     values, jacobian = (part[0] for part in quantities.expand(anchor[None]))
-    spread = np.sqrt((whitener * whitener).sum(0))
+    if not np.isfinite(values + jacobian.sum(1)).all():  # as at the edge of a function's domain
+        anchor = estimate.params[0]
+        values, jacobian = (part[0] for part in quantities.expand(anchor[None]))
     # The minimum of the loss's quadratic model on the linearised restriction.
     moved = anchor + whitener.T @ np.linalg.lstsq(jacobian @ whitener.T, target - values, rcond=None)[0]
+    starts = np.vstack([moved, starts])
     involved = jacobian != 0
     if quantities.linear and (involved.sum(1) == 1).all():
-        index = involved.argmax(1)
-        pinned = (target - quantities.expand(np.zeros((1, len(anchor))))[0][0]) / jacobian.sum(1)
-        if problem.bounds is not None and (problem.clip(_placed(anchor, index, pinned))[index] != pinned).any():
-            raise InputError("the restriction puts a parameter outside its bounds.")
-        return _best(problem.pin(index, pinned), np.stack([moved, anchor]))
+        index, pinned = involved.argmax(1), np.zeros(len(anchor))
+        pinned[index] = (target - quantities.expand(pinned[None])[0][0]) / jacobian.sum(1)
+        inside = problem.clip(pinned)[index]
+        if not np.allclose(inside, pinned[index], rtol=1e-12, atol=0):
+            raise InputError("the restriction puts a parameter outside its bounds. Test a value within them.")
+        return _best(problem.pin(index, inside), starts, thorough=near is None)
+    spread = np.sqrt((whitener * whitener).sum(0))
     restricted, mean = restrict(problem, quantities, target, anchor, np.where(spread > 0, spread, 1))
-    solution = _best(restricted, np.stack([moved, anchor])[:, ~mean.eliminated])
+    solution = _best(restricted, starts[:, ~mean.eliminated], thorough=near is None)
     return replace(solution, params=mean.lift(solution.params)[0], history=[], information=None)
 
 
-def _placed(params: Array, index: Array, values: Array) -> Array:
-    placed = params.copy()
-    placed[index] = values
-    return placed
-
-
-def _best(problem: Problem, starts: Array) -> Solution:
-    """Solve from each of `starts` and keep the lowest; a linear mean has one optimum, and its own start."""
-    if problem.mean.linear:
-        return solve(problem)
-    return min(
-        (solve(problem, start[None]) for start in starts), key=lambda found: np.nan_to_num(found.value[0], nan=np.inf)
-    )
+def _best(problem: Problem, starts: Array, thorough: bool) -> Solution:
+    """Solve from the best of `starts`, then from the others if that fails or a curve needs `thorough` care."""
+    linear, starts = problem.mean.linear, problem.clip(starts)
+    values = [problem.value(start[None])[0] for start in starts]
+    candidates: list[Array | None] = [starts[i : i + 1] for i in np.argsort(values)]
+    if linear:
+        candidates[1:] = [None]  # the solver's own start
+    found = []
+    for start in candidates:
+        found.append(solve(problem, start, 200))
+        if found[-1].converged[0] and (linear or not thorough):
+            break
+    return min(found, key=lambda solution: np.nan_to_num(solution.value[0], nan=np.inf))
 
 
 def _difference(mine: Block, theirs: Block) -> Block:
