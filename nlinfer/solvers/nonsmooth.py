@@ -1,0 +1,209 @@
+"""The textbook algorithms for a quantile loss, beyond the interior-point method.
+
+Each row has a "dual" in ``[q - 1, q]``, its share of the subgradient. Duals that are orthogonal to the
+design prove a lower bound on the loss, so the inexact algorithms know how far they are from the optimum.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import dot, gram, inverse, matvec, orthogonalize, qr_factor, transpose, vecmat, weigh
+from nlinfer.core.problem import Problem
+from nlinfer.solvers.interior import _typical
+from nlinfer.solvers.loop import Solution, State, choose
+from nlinfer.solvers.quantile import linearize
+
+
+class Approximate(Solution):
+    """A quantile fit near a vertex: the residuals that are zero at the optimum are only small."""
+
+
+def _design(problem: Problem, params: Array) -> State:
+    """Return the weighted Jacobian with orthonormal columns, and the whitener that made them so."""
+    x = linearize(problem.mean, params, problem.rows.whole()).x * problem.free[:, None]
+    x = np.nan_to_num(np.broadcast_to(x, (len(params), *x.shape[-2:])), posinf=0, neginf=0)
+    whitener = orthogonalize(qr_factor(transpose(x)), problem.mean.accuracy)[0]
+    return {"x": whitener @ x, "whitener": whitener}
+
+
+def _locate(problem: Problem, q: float, params: Array) -> State:
+    """Return the weighted residuals and the loss at `params`."""
+    block = problem.rows.whole()
+    residual = weigh(block.y - problem.mean.value(params, block), block.weights)
+    value = dot(residual, q - (residual < 0))
+    return {"params": params, "residual": residual, "value": value, "stuck": ~np.isfinite(value)}
+
+
+@dataclass(frozen=True)
+class Simplex:
+    """HiGHS's dual simplex. It reports no iterates, so one iteration here is all of its pivots."""
+
+    q: float
+
+    def begin(self, problem: Problem, params: Array) -> State:
+        state = _locate(problem, self.q, params)
+        return {**state, **_design(problem, params), "converged": state["value"] == 0}
+
+    def advance(self, problem: Problem, state: State) -> State:
+        from scipy.optimize import linprog
+
+        # HiGHS's tolerances are absolute, so give it numbers near one.
+        stretch, units = np.sqrt(problem.rows.count), _typical(state["residual"])
+        steps, solved = np.zeros(state["params"].shape), np.zeros(len(units), bool)
+        for i, (x, residual) in enumerate(zip(state["x"], state["residual"], strict=True)):
+            program = linprog(
+                -residual / units[i],
+                A_eq=stretch * x,
+                b_eq=np.zeros(len(x)),
+                bounds=(self.q - 1, self.q),
+                method="highs-ds",
+                options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
+            )
+            if program.success:
+                steps[i], solved[i] = -stretch * units[i] * program.eqlin.marginals, True
+        new = _locate(problem, self.q, state["params"] + vecmat(steps, state["whitener"]))
+        # Outliers may have dragged the start so far that the tolerances were too coarse. Then solve again.
+        settled = (new["value"] > 0.5 * state["value"]) & (_typical(new["residual"]) > 1e-3 * units)
+        done = settled | (new["value"] == 0) | (new["value"] >= state["value"])
+        return {**state, **new, "converged": solved & done, "stuck": ~solved}
+
+
+def _lower_bound(q: float, x: Array, residual: Array, dual: Array) -> Array:
+    """Return a bound on the linear program's loss, after making `dual` feasible."""
+    for _ in range(3):
+        dual = np.clip(dual, q - 1, q)
+        room = (q - dual) * (dual - q + 1) + 1e-9  # rows at a limit stay there
+        dual = dual - room * vecmat(matvec(inverse(gram(x, room)), matvec(x, dual)), x)
+    dual = dual - vecmat(matvec(x, dual), x)
+    return dot(dual, residual) / np.maximum(dual / q, dual / (q - 1)).max(-1, initial=1)
+
+
+def _gap_per_row(state: State) -> Array:
+    return np.maximum(state["value"] - state["bound"], 0) / state["residual"].shape[-1]
+
+
+def _spread(state: State) -> Array:
+    """Return how far a row's fit may have to move: a typical residual, or more while some rows are far off."""
+    return np.maximum(_typical(state["residual"]), _gap_per_row(state))
+
+
+@dataclass(frozen=True)
+class Inexact(ABC):
+    """Iterate until the duality gap is within `tol` of the loss.
+
+    Attributes
+    ----------
+    patience : int
+        At many rows a small share of the loss is still many standard errors. For this many iterations,
+        ask also for a gap that is small beside one residual.
+    """
+
+    q: float
+    tol: float
+    patience: int = 2000
+
+    @abstractmethod
+    def move(self, state: State) -> tuple[Array, State]:
+        """Return a step in the whitened parameters, and the new "dual" with any other memory."""
+
+    def begin(self, problem: Problem, params: Array) -> State:
+        state, zeros = _locate(problem, self.q, params), np.zeros(len(params))
+        block = problem.rows.whole()
+        y = np.broadcast_to(weigh(block.y, block.weights), state["residual"].shape)
+        rounding = 1e-13 * np.abs(y).sum(-1)
+        # Gross outliers swell the loss, and must not swell the gap that is allowed.
+        ceiling = 3 * y.shape[-1] * _typical(y - np.median(y, -1, keepdims=True))
+        state.update(_design(problem, params), dual=np.zeros(y.shape), rounding=rounding, ceiling=ceiling)
+        return {**state, "count": zeros, "bound": zeros, "caution": zeros, "converged": state["value"] <= rounding}
+
+    def accepts(self, trial: State, state: State) -> Array:
+        """Mark the steps to keep. On a curve, the others are tried again at half the length."""
+        return ~trial["stuck"]
+
+    def advance(self, problem: Problem, state: State) -> State:
+        step, memory = self.move(state)
+        step = vecmat(step, state["whitener"]) / 2 ** state["caution"][:, None]
+        trial = _locate(problem, self.q, state["params"] + step)
+        accepted = self.accepts(trial, state)
+        new = {**choose(accepted, trial, state), **memory, "count": state["count"] + 1}
+        new["caution"] = np.where(accepted, np.maximum(state["caution"] - 1, 0), state["caution"] + 1)
+        new["stuck"] = new["caution"] > 60
+        if not problem.mean.linear:
+            new.update(_design(problem, new["params"]))
+        if new["count"][0] % 10 == 0:  # a bound costs several iterations
+            bound = _lower_bound(self.q, new["x"], new["residual"], new["dual"])
+            # A curve's bound is that of its tangent plane, and holds only here.
+            new["bound"] = np.fmax(bound, state["bound"] if problem.mean.linear else 0)
+            gap = new["value"] - new["bound"] - new["rounding"]
+            fine = (gap <= 0.01 * _typical(new["residual"])) | (new["count"] >= self.patience)
+            new["converged"] = fine & (gap <= self.tol * np.minimum(new["bound"], new["ceiling"]))
+        return new
+
+
+@dataclass(frozen=True)
+class Reweighted(Inexact):
+    """Least squares with weights ``1 / |residual|``: the parabola that lies above each row's loss."""
+
+    def _blur(self, state: State) -> Array:
+        """Return what keeps the weights finite. It shrinks with the gap, so that no row sticks at zero too soon."""
+        return np.minimum(_gap_per_row(state), _typical(state["residual"])) / 100 + 1e-3 * state["rounding"]
+
+    def move(self, state: State) -> tuple[Array, State]:
+        x, residual = state["x"], state["residual"]
+        weights = 0.5 / (np.abs(residual) + self._blur(state)[:, None])
+        pull = weights * residual + self.q - 0.5
+        step = matvec(inverse(gram(x, weights)), matvec(x, pull))
+        return step, {"dual": pull - weights * vecmat(step, x)}
+
+    def accepts(self, trial: State, state: State) -> Array:
+        return trial["value"] <= state["value"] + self._blur(state) * state["residual"].shape[-1]
+
+
+@dataclass(frozen=True)
+class AlternatingDirections(Inexact):
+    """ADMM: soft-threshold a copy of the residuals, then fit that copy by least squares."""
+
+    def move(self, state: State) -> tuple[Array, State]:
+        x, residual, count = state["x"], state["residual"], state["count"]
+        # The threshold follows the residuals' size, but rarely: each change disturbs the convergence.
+        threshold = _spread(state)[:, None] if count[0] % 20 == 0 else state["threshold"]
+        dual = np.clip(state["dual"] + residual / threshold, self.q - 1, self.q)
+        step = threshold * matvec(x, 2 * dual - state["dual"])
+        return step, {"dual": dual, "threshold": threshold}
+
+
+@dataclass(frozen=True)
+class Subgradient(Inexact):
+    """Step against a subgradient, uphill or not, by a length that shrinks on a schedule.
+
+    Attributes
+    ----------
+    size : float, optional
+        A constant multiple of the mean subgradient to step by instead.
+    scaling : bool
+        Measure steps as if the columns were orthonormal.
+    """
+
+    size: float | None = None
+    scaling: bool = True
+
+    def move(self, state: State) -> tuple[Array, State]:
+        x, residual = state["x"], state["residual"]
+        dual, nobs = self.q - (residual < 0), residual.shape[-1]
+        step = matvec(x, dual)
+        if not self.scaling:
+            unwhiten = np.linalg.pinv(state["whitener"])
+            step = vecmat(matvec(unwhiten, step), unwhiten) / nobs
+        # Steps of 1 / count stall in long valleys. Rounds of doubling length, each a geometric decay, do not.
+        clock = state["count"][:, None] + 64
+        span = 2 ** np.floor(np.log2(clock))
+        if self.size is None:
+            length = _spread(state)[:, None] * np.sqrt(nobs) * 1e-3 ** (clock / span - 1) / 2
+            step = step * length / np.sqrt(np.maximum(dot(step, step), 1e-300))[:, None]
+        average = state["dual"] + (dual - state["dual"]) * 12 / span
+        return step * (self.size or 1), {"dual": average}
