@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 #: Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
+#: The style of a thin line to compare against.
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
 _MARKERS = "os^DvPX<"
 _DASHES = ("-", "--", ":", "-.")
 
@@ -110,4 +112,4 @@ def legend(ax: Axes, title: str | None = None, **options: Any) -> None:
 
 def reference(ax: Axes, value: float = 0, vertical: bool = False) -> None:
     """Draw a thin line to compare against."""
-    (ax.axvline if vertical else ax.axhline)(value, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
+    (ax.axvline if vertical else ax.axhline)(value, **GUIDE)

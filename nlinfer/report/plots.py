@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_NAMED_PATHS = 14
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
 def _log_scale(ax: Axes, values: pd.Series) -> None:
@@ -52,10 +53,26 @@ def _draw_means(ax: Axes, x: Array, curve: pd.DataFrame, index: int, label: str 
         ax.vlines(x, curve["obs_ci_lower"], curve["obs_ci_upper"], color=color, linewidth=7, alpha=0.18)
 
 
-def _draw_points(ax: Axes, x: Array, y: Array, index: int | None, total: int) -> None:
-    """Draw data, the smaller and fainter the more there are in `total`; in grey without a series' `index`."""
-    color, marker = (canvas.GREY, "o") if index is None else (canvas.color(index), canvas.marker(index))
-    ax.scatter(x, y, color=color, marker=marker, **canvas.dots(total))
+def _label_axis(ax: Axes, levels: list[Any]) -> None:
+    labels = [numbers.fact(level) for level in levels]
+    crowded = len(labels) * (max(map(len, labels)) + 1) > 70
+    ax.set_xticks(range(len(labels)), labels, rotation=90 * crowded, parse_math=False)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def _caption(scene: Scene, interval: str | None, alpha: float, shown: int) -> str:
+    """Say what the bands are, what was held still, and what was left out."""
+    notes = []
+    if interval == "confidence":
+        notes.append(f"{numbers.percent(alpha)} confidence intervals.")
+    if interval == "prediction":
+        new_row = f" (for {_settings(scene.new_row)})" if scene.new_row else ""
+        notes.append(f"{numbers.percent(alpha)} confidence and prediction intervals{new_row}.")
+    if scene.held:
+        notes.append(f"Held at {_settings(scene.held)}.")
+    if shown < len(scene.y):
+        notes.append(f"{shown:,} of {len(scene.y):,} rows shown.")
+    return " ".join(notes)
 
 
 def plot_fit(
@@ -73,7 +90,7 @@ def plot_fit(
     """Draw the data, the fitted mean and its pointwise bands.
 
     Counts with an exposure are drawn as rates, and successes with trials as proportions. Of more than
-    5,000 rows, a random 5,000 are drawn.
+    5,000 rows, a random 5,000 and the outermost are drawn.
 
     Parameters
     ----------
@@ -110,46 +127,34 @@ def plot_fit(
         raise InputError("this kind of fit has no prediction intervals. Leave out interval=.")
 
     figure, ax = canvas.axes(ax)
-    shown, first = thin(len(values)), len(ax.lines)
-    y = scene.y[shown]
-    if levels:
-        step = 0.6 / len(scene.groups)
-        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(shown)) * step
-        places = pd.Index(levels).get_indexer(values.iloc[shown].tolist()) + jitter
-        ax.set_xticks(range(len(levels)), [numbers.fact(level) for level in levels], parse_math=False)
-        ax.tick_params("x", labelrotation=90 * (sum(len(str(level)) + 2 for level in levels) > 70))
-        ax.set_xlim(-0.5, len(levels) - 0.5)
-    else:
-        step, places = 0, values.to_numpy(float)[shown]
+    places = pd.Index(levels).get_indexer(values) if levels else values.to_numpy(float)
+    shown, first = thin(places, scene.y), len(ax.lines)
+    # On an axis of labels, each group has a slot of this width, over which its points are spread.
+    slot = 0.6 / len(curves) if levels else 0
+    places, y = places[shown] + slot * np.random.default_rng(0).uniform(-0.3, 0.3, len(shown)), scene.y[shown]
+    dots = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = scene.by is not None and scene.levels[scene.by] is not None
     if not grouped:
-        _draw_points(ax, places, y, None, len(shown))
+        ax.scatter(places, y, color=canvas.GREY, **dots)
     for i, (group, grid, curve) in enumerate(zip(scene.groups, grids, curves, strict=True)):
-        shift = step * (i - (len(curves) - 1) / 2)
+        shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
         if grouped:
             own = scene.members(group)[shown]
-            _draw_points(ax, places[own] + shift, y[own], first + i, len(shown))
+            ax.scatter(places[own] + shift, y[own], color=canvas.color(series), marker=canvas.marker(series), **dots)
         if levels:
-            _draw_means(ax, np.arange(len(levels)) + shift, curve, first + i, name, prediction)
+            _draw_means(ax, np.arange(len(levels)) + shift, curve, series, name, prediction)
         else:
-            _draw_curve(ax, grid, curve, first + i, name, prediction)
+            _draw_curve(ax, grid, curve, series, name, prediction)
+    if levels:
+        _label_axis(ax, levels)
     if logx:
         _log_scale(ax, values)
-
-    notes = []
-    if "mean_ci_lower" in curves[0]:
-        kinds = "confidence and prediction" if prediction else "confidence"
-        new_row = f" (for {_settings(scene.new_row)})" if prediction and scene.new_row else ""
-        notes.append(f"{numbers.percent(alpha)} {kinds} intervals{new_row}.")
-    if scene.held:
-        notes.append(f"Held at {_settings(scene.held)}.")
-    if len(shown) < len(values):
-        notes.append(f"{len(shown):,} of {len(values):,} rows shown.")
+    caption = _caption(scene, interval if "mean_ci_lower" in curves[0] else None, alpha, len(shown))
     inches = ax.get_position().width * figure.get_figwidth()
-    ax.set_title(textwrap.fill(" ".join(notes), int(16 * inches)), loc="left", fontsize="small", parse_math=False)
+    ax.set_title(textwrap.fill(caption, int(16 * inches)), loc="left", fontsize="small", parse_math=False)
     canvas.label(ax, scene.x, scene.response)
-    canvas.legend(ax, scene.by)
+    canvas.legend(ax, scene.by, **(_BESIDE if levels or len(curves) > 6 else {}))
     return figure
 
 
@@ -217,5 +222,5 @@ def plot_path(params: pd.DataFrame, chosen: float | None = None, ax: Axes | None
         ax.axvline(chosen, color=canvas.GREY, linestyle=":", label=f"alpha = {chosen:.3g}")
     _log_scale(ax, params.index.to_series())
     canvas.label(ax, "Penalty (alpha)", "Coefficient")
-    canvas.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    canvas.legend(ax, **_BESIDE)
     return figure

@@ -13,12 +13,17 @@ from nlinfer.errors import InputError, check_choice
 
 _MOST_GROUPS = 8
 _MOST_POINTS = 5000
+_OUTERMOST = 50
 _ROLES = ("exposure", "offset", "weights", "trials")
 
 
-def thin(count: int) -> Array:
-    """Return the positions of the rows to draw: all of them, or a fixed random few thousand."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, _MOST_POINTS), replace=False))
+def thin(x: Array, y: Array) -> Array:
+    """Return the positions of the points to draw: all of them, or a fixed random few thousand and the outermost."""
+    if len(x) <= _MOST_POINTS:
+        return np.arange(len(x))
+    drawn = np.random.default_rng(0).choice(len(x), _MOST_POINTS, replace=False)
+    outermost = [np.argpartition(values, _OUTERMOST)[:_OUTERMOST] for values in (x, -x, y, -y)]
+    return np.unique(np.concatenate([drawn, *outermost]))
 
 
 def _levels(column: pd.Series, factors: Any) -> list[Any] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,19 @@ if TYPE_CHECKING:
 #: A longer fact would stretch its table, so it is written as a note.
 _LONGEST_FACT = 40
 _UNITLESS = {"statistic": numbers.statistic, "pvalue": numbers.pvalue, "df": numbers.freedom}
+#: Attributes of a fit, each with statsmodels' label and a way to write it.
+MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "nobs": ("No. Observations", str),
+    "df_model": ("Df Model", numbers.fact),
+    "df_resid": ("Df Residuals", numbers.fact),
+    "cov_type": ("Covariance Type", str),
+    "rsquared": ("R-squared", "{:.4f}".format),
+    "rsquared_adj": ("Adj. R-squared", "{:.4f}".format),
+    "objective": ("Objective", numbers.fact),
+    "llf": ("Log-Likelihood", "{:.2f}".format),
+    "aic": ("AIC", "{:.2f}".format),
+    "bic": ("BIC", "{:.2f}".format),
+}
 _OBJECTIVES = {
     "l2": "Sum of squares",
     "lad": "Sum of |resid|",
@@ -77,7 +90,7 @@ class Summary(Document):
     notes : sequence of str
     alpha : float
         One less the level of the intervals in `table`.
-    measures : mapping, optional
+    beside : mapping, optional
         Facts for the right column, which leaves the left one to `facts`.
 
     Attributes
@@ -96,9 +109,9 @@ class Summary(Document):
         table: pd.DataFrame | None = None,
         notes: Sequence[str] = (),
         alpha: float = 0.05,
-        measures: Mapping[str, Any] | None = None,
+        beside: Mapping[str, Any] | None = None,
     ) -> None:
-        (left, left_notes), (right, right_notes) = _sort_facts(facts), _sort_facts(measures or {})
+        (left, left_notes), (right, right_notes) = _sort_facts(facts), _sort_facts(beside or {})
         if not right:
             half = (len(left) + 1) // 2
             left, right = left[:half], left[half:]
@@ -114,30 +127,35 @@ def is_least_squares(results: Any) -> bool:
     return bool(results.model.problem.loss.name == "l2")
 
 
+def measures(results: Any, names: Iterable[str]) -> dict[str, str]:
+    """Return the text, by label, of those of the named `MEASURES` that a fit has."""
+    labels = {"objective": _OBJECTIVES.get(results.model.problem.loss.name, "Objective")}
+    if not is_least_squares(results):
+        labels |= {"rsquared": "Pseudo R-squ.", "rsquared_adj": ""}
+    texts = {}
+    for name in names:
+        label, write = MEASURES[name]
+        label, value = labels.get(name, label), getattr(results, name, None)
+        if label and not pd.isna(value):
+            texts[label] = write(value)
+    return texts
+
+
 def summarize(results: Intervals, alpha: float) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
-    if is_least_squares(results):
-        explained = {"R-squared": results.rsquared, "Adj. R-squared": results.rsquared_adj}
-    else:
-        explained = {"Pseudo R-squ.": results.rsquared}
-    likelihood = {"Log-Likelihood": results.llf, "AIC": results.aic, "BIC": results.bic}
-    facts = {
+    left = {
         "Dep. Variable": model.endog_names,
         "Model": type(model).__name__,
         "Method": results.method,
-        "No. Observations": results.nobs,
-        "Rows dropped": model.sample.dropped,
-        "Df Residuals": results.df_resid,
-        "Df Model": results.df_model,
-        "Covariance Type": results.cov_type,
         "Converged": "yes" if results.converged else "NO",
-        **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
+        **measures(results, ["nobs"]),
+        "Rows dropped": model.sample.dropped,
+        **measures(results, ["df_resid", "df_model", "cov_type"]),
     }
-    measures = {
-        **{name: f"{value:.4f}" for name, value in explained.items()},
-        _OBJECTIVES.get(results.problem.loss.name, "Objective"): results.objective,
-        **{name: f"{value:.2f}" for name, value in likelihood.items() if not np.isnan(value)},
+    right = {
+        **measures(results, ["rsquared", "rsquared_adj", "objective", "llf", "aic", "bic"]),
+        **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
         **model.facts(),
     }
     notes = [
@@ -148,4 +166,4 @@ def summarize(results: Intervals, alpha: float) -> Summary:
     ]
     title = f"{model.title} Results" + ("" if results.converged else " (NOT CONVERGED)")
     table = results.to_frame(alpha).assign(df=results.df_inference.to_numpy())
-    return Summary(title, facts, table, notes, alpha, measures)
+    return Summary(title, left, table, notes, alpha, right)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nlinfer.errors import check_choice
-from nlinfer.report import numbers, plots
+from nlinfer.report import diagnostics, numbers, plots
 from nlinfer.report.summary import Summary, is_least_squares, summarize
 from nlinfer.results.intervals import Intervals
 
@@ -32,6 +32,8 @@ class Display(Intervals):
     """The summary and the plots of `Results`."""
 
     plot = plots.plot_fit
+    plot_diagnostics = diagnostics.plot_diagnostics
+    plot_profile = diagnostics.plot_profile
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the report of the fit, with ``1 - alpha`` intervals.
