@@ -131,8 +131,8 @@ class LocalRows(Rows):
             self.count, self._length = like.count, like._length
         elif isinstance(source, Block):
             self.count, width = source.y.shape[-1], source.x.shape[-2]
-            # About a megabyte of design, but long enough to outweigh the interpreter's overhead.
-            self._length = self.count if source.batched else int(np.clip(2**17 // max(width, 1), 4096, 2**15))
+            # A few megabytes of design. On shorter blocks, threads spend their time waiting for the interpreter.
+            self._length = self.count if source.batched else int(np.clip(2**19 // max(width, 1), 4096, 2**15))
         self._single = self.count <= self._length
         with np.errstate(all="ignore"):
             self._source = source.take(slice(None)) if self._single else source
