@@ -20,15 +20,12 @@ if TYPE_CHECKING:
 _NAMED_ROWS = 3
 
 
-def _binned(x: Array, y: Array) -> tuple[Array, Array]:
-    """Return the means of `x` and `y` within bins of about equal counts, which keep ties in `x` together."""
-    known = np.isfinite(x) & np.isfinite(y)
-    x, y = x[known], y[known]
-    if not len(x):
-        return x, y
+def _binned(x: Array, y: Array, q: float | None = None) -> tuple[pd.Series, pd.Series]:
+    """Return the mean of `x`, and the mean or quantile `q` of `y`, in bins of about equal counts."""
     count = int(np.clip(np.sqrt(len(x)) / 1.3, 3, 20))
-    _, bins = np.unique(np.searchsorted(np.quantile(x, np.arange(1, count) / count), x), return_inverse=True)
-    return np.bincount(bins, x) / np.bincount(bins), np.bincount(bins, y) / np.bincount(bins)
+    edges = np.quantile(x, np.arange(1, count) / count)
+    bins = pd.DataFrame({"x": x, "y": y}).groupby(np.searchsorted(edges, x))
+    return bins["x"].mean(), bins["y"].mean() if q is None else bins["y"].quantile(q)
 
 
 def _scatter(ax: Axes, x: Array, y: Array, importance: Array, labels: pd.Index) -> None:
@@ -63,8 +60,8 @@ def plot_diagnostics(results: Any) -> Figure:
     """Draw four panels that check the fit.
 
     They show residuals against fitted values, a normal Q-Q plot (calibration, for a yes-or-no response), the
-    residuals' spread, and leverage. A line joins means within bins. The three most extreme rows are named: by
-    Cook's distance in the last panel, and by residual in the others.
+    residuals' spread, and leverage. A line joins means within bins; for a quantile fit's residuals, that
+    quantile. The three most extreme rows are named: by Cook's distance in the last panel, and by residual in the others.
 
     Returns
     -------
@@ -75,13 +72,14 @@ def plot_diagnostics(results: Any) -> Figure:
     fitted, labels, size = results.fittedvalues.to_numpy(), influence.index, np.abs(standard)
     observed = results.model.endog
     figure, (trend, shape, spread, pull) = canvas.panels(4, columns=2, size=(4.2, 3.2))
-    for ax, values in ((trend, standard), (spread, np.sqrt(size))):
+    loss = results.problem.loss
+    for ax, values, q in ((trend, standard, getattr(loss, "q", None)), (spread, np.sqrt(size), None)):
         _scatter(ax, fitted, values, size, labels)
-        ax.plot(*_binned(fitted, values), color=canvas.color(1))
+        ax.plot(*_binned(fitted, values, q), color=canvas.color(1))
     canvas.reference(trend)
     canvas.label(trend, "Fitted value", "Standardised residual", "Residuals against fitted values")
     canvas.label(spread, "Fitted value", "sqrt(|standardised residual|)", "Scale-location")
-    if results.problem.loss.name == "binomial" and np.isin(observed, (0, 1)).all():
+    if loss.name == "binomial" and np.isin(observed, (0, 1)).all():
         _calibration(shape, fitted, observed)
     else:
         _normal_quantiles(shape, standard, labels)

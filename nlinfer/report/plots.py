@@ -90,7 +90,7 @@ def plot_fit(
     """Draw the data, the fitted mean and its pointwise bands.
 
     Counts with an exposure are drawn as rates, and successes with trials as proportions. Of more than
-    5,000 rows, a random 5,000 and the outermost are drawn.
+    5,000 rows, a random 5,000 are drawn, and the outliers.
 
     Parameters
     ----------

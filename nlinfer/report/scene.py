@@ -13,17 +13,18 @@ from nlinfer.errors import InputError, check_choice
 
 _MOST_GROUPS = 8
 _MOST_POINTS = 5000
-_OUTERMOST = 50
+_CELLS = 100
 _ROLES = ("exposure", "offset", "weights", "trials")
 
 
 def thin(x: Array, y: Array) -> Array:
-    """Return the positions of the points to draw: all of them, or a fixed random few thousand and the outermost."""
+    """Return the positions of the points to draw: all of them, or a fixed random few thousand and the lonely ones."""
     if len(x) <= _MOST_POINTS:
         return np.arange(len(x))
     drawn = np.random.default_rng(0).choice(len(x), _MOST_POINTS, replace=False)
-    outermost = [np.argpartition(values, _OUTERMOST)[:_OUTERMOST] for values in (x, -x, y, -y)]
-    return np.unique(np.concatenate([drawn, *outermost]))
+    # One more from each occupied cell of a grid keeps the outliers and the outline of the cloud.
+    across, up = (pd.cut(values, _CELLS, labels=False) for values in (x, y))
+    return np.union1d(drawn, pd.Series(across * _CELLS + up).drop_duplicates().index)
 
 
 def _levels(column: pd.Series, factors: Any) -> list[Any] | None:
