@@ -36,7 +36,7 @@ def legend(ax):
 def test_curve_and_bands_are_statsmodels(frame):
     (ax,) = nlinfer.ols("y ~ x + z", frame).fit(cov_type="nonrobust").plot(interval="prediction", at={"z": 1.5}).axes
     x, y = ax.lines[0].get_data()
-    theirs = smf.ols("y ~ x + z", frame).fit().get_prediction({"x": x, "z": 1.5 + 0 * x}).summary_frame()
+    theirs = smf.ols("y ~ x + z", frame).fit().get_prediction(pd.DataFrame({"x": x, "z": 1.5})).summary_frame()
     np.testing.assert_allclose(y, theirs["mean"])
     for band, kind in zip(bands(ax), ("mean", "obs"), strict=True):
         expected = theirs[f"{kind}_ci_lower"].min(), theirs[f"{kind}_ci_upper"].max()

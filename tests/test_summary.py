@@ -37,7 +37,7 @@ class Texts(HTMLParser):
 
 def printed(summary):
     header, *rows = summary.tables[1].data
-    return pd.DataFrame(rows, columns=header).set_index("").astype(float)
+    return pd.DataFrame(rows, columns=header).set_index("").replace("<1e-300", "0").astype(float)
 
 
 def row(table, label, below=0):

@@ -61,7 +61,8 @@ def plot_diagnostics(results: Any) -> Figure:
 
     They show residuals against fitted values, a normal Q-Q plot (calibration, for a yes-or-no response), the
     residuals' spread, and leverage. A line joins means within bins; for a quantile fit's residuals, that
-    quantile. The three most extreme rows are named: by Cook's distance in the last panel, and by residual in the others.
+    quantile. The three most extreme rows are named: by Cook's distance in the last panel, and by residual
+    in the others.
 
     Returns
     -------

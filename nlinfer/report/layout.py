@@ -128,7 +128,8 @@ def _wrap(note: str, width: int) -> list[str]:
 
 
 def _csv(rows: Sequence[Row]) -> str:
-    cells = [[escape.csv(cell) for cell in row] for row in rows]
+    width = max(map(len, rows))
+    cells = [[*map(escape.csv, row), *[""] * (width - len(row))] for row in rows]
     return pd.DataFrame(cells).to_csv(index=False, header=False, lineterminator="\n")
 
 
