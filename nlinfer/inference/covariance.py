@@ -90,9 +90,13 @@ class Covariance:
 
     def df(self, contrasts: Array) -> Array:
         """Return the t degrees of freedom of each of `contrasts`, ``(batch, c)``."""
-        directions = self.directions(contrasts)
-        with np.errstate(all="ignore"):
-            return self.freedom((directions / np.sqrt(dot(directions, directions))[..., None])[:, :, None])[0]
+        return self.freedom(unit_length(self.directions(contrasts))[:, :, None])[0]
+
+
+def unit_length(directions: Array) -> Array:
+    """Scale whitened directions to length one; NaN for any of length zero."""
+    with np.errstate(all="ignore"):
+        return directions / np.sqrt(dot(directions, directions))[..., None]
 
 
 def critical_value(df: Array, alpha: float) -> Array:

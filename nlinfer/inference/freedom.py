@@ -1,84 +1,210 @@
-"""Degrees of freedom for the HC2 sandwich."""
+"""Degrees of freedom for the HC2 and CR2 sandwiches.
+
+The spread of a test is the summed variance of the entries of its standardised sandwich, under independent
+errors of constant variance. Each unit adds a term of its own, and each pair of units a cross term. A unit's
+own term over one less its leverage bounds both, and for a light unit that bound is as good as exact.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import dot, gram, transpose
-from nlinfer.core.rows import Block, Rows
-from nlinfer.inference.whitening import leverage, leverage_factor
+from nlinfer.core.rows import Block
+from nlinfer.inference.units import Stack, Units
+from nlinfer.inference.whitening import leverage_factor
 
 
-@dataclass(frozen=True)
+def _flat(stack: Stack) -> Array:
+    return stack.x.reshape(*stack.x.shape[:2], -1)
+
+
+def _loadings(directions: Array, stack: Stack) -> Array:
+    """Return each row's part in each direction, ``(batch, tests, q, k, g)``."""
+    batch, tests, q, size = directions.shape
+    return (directions.reshape(batch, tests * q, size) @ _flat(stack)).reshape(batch, tests, q, *stack.x.shape[2:])
+
+
+def _term(parts: Array) -> Array:
+    """Return ``|D|^2 + trace(D)^2`` for each unit's q-by-q Gram matrix D of `parts`, ``(batch, tests, q, k, g)``."""
+    q, length = parts.shape[2:4]
+    trace = np.einsum("btqkg,btqkg->btg", parts, parts)
+    trace *= trace
+    if min(q, length) == 1:
+        return np.add(trace, trace, out=trace)
+    units = np.ascontiguousarray(np.moveaxis(parts, -1, 2))
+    return trace + (gram(units if q < length else transpose(units)) ** 2).sum((-1, -2))
+
+
+def _ceiling(stack: Stack) -> Array:
+    """Return the factor that lifts each unit's own term to its bound, ``(batch, g)``."""
+    return leverage_factor(stack.hat).max(1)
+
+
+def light_spread(directions: Array, stacks: Iterable[Stack]) -> Array:
+    """Return the part of the spread, ``(batch, tests)``, that the light ones of `stacks` give."""
+    total = np.zeros(directions.shape[:2])
+    for stack in stacks:
+        if not stack.heavy:
+            total += (_term(_loadings(directions, stack)) @ _ceiling(stack)[..., None])[..., 0]
+    return total
+
+
+def _light_pass(directions: Array, block: Block, stacks: list[Stack]) -> Array:
+    return np.concatenate([light_spread(part, stacks) for part in _split(directions, block.y.size)], 1)
+
+
+def _envelope_pass(block: Block, stacks: list[Stack]) -> Array | float:
+    light = (stack for stack in stacks if not stack.heavy)
+    return sum(gram(_flat(stack), np.tile(2 * stack.hat[:, 0] * _ceiling(stack), stack.x.shape[2])) for stack in light)
+
+
+def _split(directions: Array, numbers: int) -> list[Array]:
+    """Split the tests so that `numbers` for each of their directions stay within the cache."""
+    length = max(1, 2**18 // max(numbers * directions.shape[2], 1))
+    return [directions[:, start : start + length] for start in range(0, directions.shape[1], length)]
+
+
+def _exact(stacks: list[Stack], directions: Array) -> Array:
+    """Return the spread of heavy units, with the cross terms summed through p-by-p products."""
+    batch, tests, q, _ = directions.shape
+    total, pulls = np.zeros((batch, tests)), []
+    for stack in stacks:
+        loadings = _loadings(directions, stack)
+        released = loadings * np.sqrt(leverage_factor(stack.hat))[:, None, None]
+        # The products below also pair each unit with itself, so that is taken out here.
+        total += (_term(loadings) - _term(released * np.sqrt(np.abs(stack.hat))[:, None, None])).sum(-1)
+        pulls.append(np.einsum("btqkg,bpkg->btqpg", released, stack.x))
+    pull = pulls[0] if len(pulls) == 1 else np.concatenate(pulls, -1)
+    for s in range(q):
+        products = pull[:, :, s:] @ transpose(pull[:, :, s : s + 1])
+        total += (products * (products + transpose(products))).sum((-1, -2)) @ np.minimum(np.arange(1, q - s + 1), 2)
+    return total
+
+
+def _bounds(stacks: list[Stack], directions: Array) -> Array:
+    """Return a lower and an upper bound on the spread of heavy units, ``(2, batch, tests)``."""
+    total = np.zeros((*directions.shape[:2], 2))
+    for stack in stacks:
+        ceiling = _ceiling(stack)
+        total += _term(_loadings(directions, stack)) @ np.stack([ceiling > 0, ceiling], -1)
+    return np.moveaxis(total, -1, 0)
+
+
+def _merge(stacks: Iterable[Stack]) -> list[Stack]:
+    """Join the heavy stacks of equal depth."""
+    by_depth: dict[int, list[Stack]] = {}
+    for stack in stacks:
+        by_depth.setdefault(stack.y.shape[1], []).append(stack)
+    return [
+        alike[0] if len(alike) == 1 else Stack(*(np.concatenate([one[i] for one in alike], -1) for i in range(3)), True)
+        for alike in by_depth.values()
+    ]
+
+
+@dataclass(frozen=True, eq=False)
 class BellMcCaffrey:
-    """Satterthwaite's degrees of freedom for HC2, and Hotelling's for joint tests (HTZ).
+    """Satterthwaite's degrees of freedom for one contrast, and Hotelling's for joint tests (HTZ).
 
-    Both match the variance of the sandwich under independent errors of constant variance
-    (Bell and McCaffrey, 2002; Pustejovsky and Tipton, 2018).
+    See Bell and McCaffrey (2002), and Pustejovsky and Tipton (2018).
+
+    Attributes
+    ----------
+    kept : list of Stack
+        The heavy units, which stay in memory.
+    light : Units, optional
+        Where to find the others, if there are any.
+    known : (ndarray, ndarray), optional
+        Directions whose `light_spread` was summed along with the meat, and that spread.
     """
 
-    rows: Rows
+    kept: list[Stack]
+    light: Units | None = None
+    known: tuple[Array, Array] | None = None
     description = "t with Bell-McCaffrey df"
 
     def __call__(self, directions: Array) -> tuple[Array, Array]:
-        _, tests, q, _ = directions.shape
-        length = max(1, 256 // q)
-        spread = np.concatenate(
-            [self._spread(directions[:, i : i + length]) for i in range(0, max(tests, 1), length)], 1
-        )
+        q = directions.shape[2]
+        spread = np.full(directions.shape[:2], np.nan)
+        wanted = np.flatnonzero(np.isfinite(directions).all((2, 3)).any(0))
         with np.errstate(all="ignore"):
+            if len(wanted):
+                spread[:, wanted] = self._heavy_spread(directions[:, wanted]) + self._light_spread(directions, wanted)
             eta = q * (q + 1) / spread
             return eta - q + 1, (eta - q + 1) / eta
 
-    def _spread(self, directions: Array) -> Array:
-        """Return the summed variances of the entries of each test's standardised sandwich."""
-        _, tests, q, size = directions.shape
-        if self.rows.count * size**2 * q * (q + 1) * tests < 2e7:
-            return self.rows.reduce(partial(_moments, directions, True))[0] + _cross(self.rows, directions)
-        # The exact value costs a Gram product for each test, and lies within `slack` below this bound.
-        bound, slack = self.rows.reduce(partial(_moments, directions, False))
-        loose = (slack > 1e-3 * q * (q + 1)).any(0)
-        if loose.any():
-            exact = directions[:, loose]
-            bound[:, loose] = self.rows.reduce(partial(_moments, exact, True))[0] + _cross(self.rows, exact)
-        return bound
+    @cached_property
+    def _heavy(self) -> list[Stack]:
+        return _merge(self.kept)
 
+    def _heavy_spread(self, directions: Array) -> Array | float:
+        stacks, (batch, tests, q, size) = self._heavy, directions.shape
+        if not stacks:
+            return 0.0
+        if q == 1 and size <= 24 and tests > 2 * size**2:
+            first, second = np.triu_indices(size)
+            pairs = (part[:, :, 0, first] * part[:, :, 0, second] for part in _split(directions, len(first)))
+            return np.concatenate([dot(part @ self._quartic, part) for part in pairs], 1)
+        length = sum(stack.y[0].size for stack in stacks)
 
-def _loadings(directions: Array, block: Block) -> Array:
-    batch, tests, q, size = directions.shape
-    return (directions.reshape(batch, tests * q, size) @ block.x).reshape(batch, tests, q, -1)
+        def exact(chosen: Array) -> Array:
+            parts = _split(chosen, batch * size * (length + size))
+            return np.concatenate([_exact(stacks, part) for part in parts], 1)
 
+        cost = sum(stack.y.shape[-1] for stack in stacks) * (size * q) ** 2
+        if cost * tests < 1e8:
+            return exact(directions)
+        lower, upper = np.concatenate([_bounds(stacks, part) for part in _split(directions, batch * length)], -1)
+        # Otherwise the bound serves wherever it fixes the critical value to a thousandth.
+        loose = (upper - lower > 8e-4 * q * (q + 1)).any(0)
+        if loose.any() and cost < 5e10:
+            upper[:, loose] = exact(directions[:, loose])
+        return upper
 
-def _moments(directions: Array, exact: bool, block: Block) -> tuple[Array, Array]:
-    """Sum each row's own part of the spread; unless `exact`, with the bound on its cross terms."""
-    hat = leverage(block)
-    release = leverage_factor(hat)
-    loadings = _loadings(directions, block)
-    loadings *= loadings
-    squares = loadings[:, :, 0] if directions.shape[2] == 1 else loadings.sum(2)
-    squares *= squares
-    sums = squares @ transpose(
-        2 * np.stack([release * release * (1 - 2 * hat) if exact else release, release * hat], 1)
-    )
-    return sums[..., 0], sums[..., 1]
+    @cached_property
+    def _quartic(self) -> Array:
+        """The heavy spread of one contrast, as a quadratic form in the products of its entries."""
+        batch, size = self._heavy[0].x.shape[:2]
+        first, second = np.triu_indices(size)
+        both = np.where(first == second, 1, 2)
+        own, paired = np.zeros((batch, len(first), len(first))), np.zeros((batch, size**2, size**2))
+        for whole in self._heavy:
+            for index in np.array_split(np.arange(whole.y.shape[-1]), whole.y.shape[-1] // 1024 + 1):
+                x, _, hat, _ = whole.take(index)
+                release = leverage_factor(hat)
+                plain, twice, once = (
+                    np.einsum("bikg,bjkg->bijg", x * scale[:, None], x)
+                    for scale in (release > 0, release * hat, np.sqrt(release))
+                )
+                own += gram(plain[:, first, second]) - gram(twice[:, first, second])
+                paired += gram(once.reshape(batch, size**2, -1))
+        tensor = paired.reshape(batch, *[size] * 4).swapaxes(2, 3)
+        cross = (tensor[:, first, second] + tensor[:, second, first]).reshape(batch, len(first), -1) / 2
+        return 2 * (own + gram(cross)) * np.outer(both, both)
 
+    def _light_spread(self, directions: Array, wanted: Array) -> Array | float:
+        if self.light is None:
+            return 0.0
+        chosen = directions[:, wanted]
+        known, spread = self.known or (np.empty(0), np.empty(0))
+        if known.shape == directions.shape and np.allclose(known[:, wanted], chosen, rtol=0, atol=1e-12):
+            return spread[:, wanted]
+        _, tests, q, size = chosen.shape
+        if q == 1 and tests > size and tests * size * self.light.rows.count > 3e8:
+            return dot(chosen[:, :, 0] @ self._envelope, chosen[:, :, 0])
+        return sum(self.light.map(partial(_light_pass, chosen)))
 
-def _cross(rows: Rows, directions: Array) -> Array:
-    """Sum the part of the spread that comes from pairs of rows, through p-by-p products."""
-    q = directions.shape[2]
-    total = np.zeros(directions.shape[:2])
-    for s in range(q):
+    @cached_property
+    def _envelope(self) -> Array:
+        """A quadratic form that bounds the light spread of any contrast, so that many need no further pass.
 
-        def part(block: Block, s: int = s) -> tuple[Array]:
-            loadings = _loadings(directions[:, :, s:], block)
-            products = loadings * (loadings[:, :, :1] * leverage_factor(leverage(block))[:, None, None])
-            weights = np.moveaxis(products.reshape(len(products), -1, products.shape[-1]), 1, 0)
-            return (np.stack([gram(block.x, row) for row in weights], 1),)
-
-        grams = rows.reduce(part)[0].reshape(*total.shape, q - s, -1)
-        total += dot(grams, grams) @ np.r_[2, np.full(q - s - 1, 4)]
-    return total
+        It counts each unit's share of the contrast as its whole leverage, which is at most `LIGHT`. That
+        widens a 95% interval by a quarter of a percent at most.
+        """
+        assert self.light is not None
+        return np.asarray(sum(self.light.map(_envelope_pass)))

@@ -16,6 +16,8 @@ from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.covariance import Covariance, FixedFreedom
 from nlinfer.inference.estimate import Estimate
+from nlinfer.inference.sandwich import Meat, assemble
+from nlinfer.inference.whitening import whitening
 from nlinfer.solvers.interior import solve_program
 from nlinfer.solvers.quantile import linearize
 from nlinfer.solvers.solve import solve
@@ -104,7 +106,7 @@ def _sparsity(rows: Rows, residuals: Density, q: float, rank: int) -> float:
     return solve_program(Block(near, np.vander(np.arange(len(near)) / (nobs - rank), 2).T), 0.5).params[0, 0]
 
 
-def quantile_covariance(estimate: Estimate, q: float, name: str) -> Covariance:
+def quantile_covariance(estimate: Estimate, q: float, name: str, dependent: Callable[..., Meat]) -> Covariance:
     """Return ``q (1 - q) H^-1 X'X H^-1``, where H weights each row by its density."""
     problem, params, whitener = estimate.problem, estimate.params, estimate.whitener
     mean, rank = problem.mean, estimate.rank
@@ -126,7 +128,15 @@ def quantile_covariance(estimate: Estimate, q: float, name: str) -> Covariance:
         elif name == "nid":
             density = _difference_quotient(estimate, q)
         else:
-            density = _kernel(estimate, q, residuals, name == "robust")
+            density = _kernel(estimate, q, residuals, name != "ker")
+
+    if name not in DESCRIPTIONS:
+        whiten = whitening(estimate)
+        return assemble(
+            estimate,
+            name,
+            dependent(lambda block: whiten(block)._replace(weights=weigh(density(block), block.weights))),
+        )
 
     def part(block: Block) -> tuple[Array, Array]:
         x = whitener @ linearize(mean, params, block).x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -28,16 +29,18 @@ def _whiten(mean: Mean, loss: Loss, params: Array, whitener: Array, block: Block
     return Block(-score, x, relative, groups=block.groups)
 
 
+def whitening(estimate: Estimate) -> Callable[[Block], Block]:
+    """Return the function that turns a block of the informative rows into one of `whitened`."""
+    return partial(_whiten, estimate.problem.mean, estimate.problem.loss, estimate.params, estimate.whitener)
+
+
 def whitened(estimate: Estimate) -> Rows:
     """Return the fit as a linear regression with orthonormal columns.
 
     ``y`` holds the Pearson residuals, ``(batch, m)``, and ``x`` the whitened Jacobian, so a row's
     score is their product. ``weights`` is the bread's curvature over the working weight, if they differ.
     """
-    problem = estimate.problem
-    return estimate.informative.transform(
-        partial(_whiten, problem.mean, problem.loss, estimate.params, estimate.whitener)
-    )
+    return estimate.informative.transform(whitening(estimate))
 
 
 def leverage(block: Block) -> Array:
