@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.links import Identity, Link, Log, LogOdds, SignedSqrt
-from nlinfer.errors import check_fraction
+from nlinfer.errors import InputError, check_fraction
 
 _TINY = 1e-300
 
@@ -68,6 +68,10 @@ class Loss(ABC):
         """Mark rows fitted by a predictor on its way to infinity, if this loss can have any."""
         return None
 
+    def members(self, index: slice | Array) -> Loss:
+        """Select members of a batch, where each has a setting of its own."""
+        return self
+
 
 @dataclass(frozen=True)
 class Squared(Loss):
@@ -109,14 +113,24 @@ class Huber(Loss):
     Parameters
     ----------
     cutoff : float
-        In the units of the response.
+        In the units of the response. A batch may have one for each member, ``(batch, 1)``.
     """
 
-    cutoff: float
+    cutoff: Any
     name = "huber"
     bread = "curvature"
     #: The cutoff, in standard deviations, that is 95% efficient at the normal.
     tuning: ClassVar[float] = 1.345
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.cutoff) == 0 and not 0 < self.cutoff < np.inf:
+            raise InputError(f"Huber's cutoff must be a positive number; got {self.cutoff!r}.")
+
+    def members(self, index: slice | Array) -> Huber:
+        if np.ndim(self.cutoff) == 0:
+            return self
+        chosen = self.cutoff[index]
+        return Huber(chosen.item() if chosen.size == 1 else chosen)
 
     def expand(self, y: Array, eta: Array) -> Terms:
         error = eta - y

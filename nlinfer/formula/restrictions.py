@@ -5,19 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, algebra
 from nlinfer.core.restrictions import Quantities
 from nlinfer.errors import FormulaError, InputError
+from nlinfer.formula.expression import check_length, constants, parse
 from nlinfer.formula.frame import unknown_name
 
 
 def _substitute(text: str, names: Sequence[str]) -> str:
     """Replace each parameter's name, which may hold any characters, by ``_p`` and its position."""
+    check_length(text)
     # Longest first, and blind to spacing, since patsy respaces code: I(x**2) is labelled I(x ** 2).
     order = sorted(range(len(names)), key=lambda i: -len(names[i]))
     options = (rf"`?(?P<_p{i}>" + r"\s*".join(map(re.escape, re.findall(r"\w+|\S", names[i]))) + ")`?" for i in order)
@@ -46,42 +48,35 @@ def _equations(text: str) -> list[tuple[str, str]]:
 @lru_cache(maxsize=256)
 def quantities(texts: tuple[str, ...], names: tuple[str, ...]) -> Quantities:
     """Compile expressions of the parameters."""
-    import sympy
-
-    from nlinfer.formula.expression import compile_functions, parse
-
-    symbols = {f"_p{i}": sympy.Symbol(f"_p{i}", real=True) for i in range(len(names))}
-
-    def resolve(name: str) -> sympy.Expr:
-        if name not in symbols and name != "pi":
-            raise FormulaError(unknown_name(name, names, "parameter"))
-        return symbols.get(name, sympy.pi)
-
-    expressions = []
+    symbols = [f"_p{i}" for i in range(len(names))]
+    trees = []
     for text in texts:
         text = _substitute(text, names)
         if stray := re.search(
-            r"[A-Za-z_][\w.:()]*\[[^\]]*\]|\b[A-Za-z_]\w*[:.][A-Za-z_]\w*(?![\w(])", text.replace("np.", "")
+            r"\b[A-Za-z_][\w.:()]{0,200}\[[^\]]*\]|\b[A-Za-z_]\w*[:.][A-Za-z_]\w*(?![\w(])", text.replace("np.", "")
         ):
             raise FormulaError(unknown_name(_restore(stray[0], names), names, "parameter"))
-        expressions.append(parse(text, resolve))
-    entries = [(i, int(s.name[2:]), value.diff(s)) for i, value in enumerate(expressions) for s in value.free_symbols]
-    function = compile_functions(list(symbols.values()), [*expressions, *(slope for _, _, slope in entries)])
+        try:
+            trees.append(constants(parse(text)))
+        except FormulaError as error:
+            raise FormulaError(_restore(str(error), names)) from None
+    used = [tuple(algebra.names(tree)) for tree in trees]
+    for name in chain(*used):
+        if name not in symbols:
+            raise FormulaError(unknown_name(name, names, "parameter"))
+    positions = [[symbols.index(name) for name in own] for own in used]
+    functions = [algebra.differentiate(tree, own, own) for tree, own in zip(trees, used, strict=True)]
 
     def expand(params: Array) -> tuple[Array, Array]:
-        values, jacobian = (
-            np.empty((len(params), len(expressions))),
-            np.zeros((len(params), len(expressions), len(names))),
-        )
+        values, jacobian = np.empty((len(params), len(trees))), np.zeros((len(params), len(trees), len(names)))
         with np.errstate(all="ignore"):
-            results = function(*params.T)
-        for i in range(len(expressions)):
-            values[:, i] = results[i]
-        for (i, j, _), slope in zip(entries, results[len(expressions) :], strict=True):
-            jacobian[:, i, j] = slope
+            for i, (function, own) in enumerate(zip(functions, positions, strict=True)):
+                values[:, i], *slopes = function(*params.T[own])
+                for j, slope in zip(own, slopes, strict=True):
+                    jacobian[:, i, j] = slope
         return values, jacobian
 
-    return Quantities(expand, not any(slope.free_symbols for _, _, slope in entries))
+    return Quantities(expand, all(algebra.degree(tree, symbols) <= 1 for tree in trees))
 
 
 def restrictions(hypothesis: Any, names: Sequence[str]) -> tuple[Quantities, list[str]]:

@@ -1,0 +1,114 @@
+"""The default way to fit a curve: locally from a full start, and by a search where that is absent or fails."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.curves import Expression, Submodels
+from nlinfer.core.linalg import diagonal, dot, gram, inflation, weigh, whiten
+from nlinfer.core.losses import Quantile
+from nlinfer.core.problem import Problem
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.solve import solve
+from nlinfer.solvers.starts import find_start, thin
+
+#: The rows that a search sees at first, and if that finds nothing sound.
+_SIZES = (400, 4000)
+#: The iterations after which a start of the user's is given up for the search.
+_PATIENCE = 300
+
+
+def merge(whole: Solution, index: Array, part: Solution, better: Array) -> Solution:
+    """Put the `better` members of `part` in the places `index` of `whole`."""
+    if len(whole.params) == 1:
+        return part if better[0] else whole
+    fields = {name: getattr(whole, name).copy() for name in ("params", "value", "converged", "iterations")}
+    for name, values in fields.items():
+        values[index[better]] = getattr(part, name)[better]
+    return Solution(**fields)
+
+
+def _corners(problem: Problem) -> Array:
+    mean = problem.mean
+    if isinstance(mean, Submodels):
+        return mean.curve.corners.repeat([at.stop - at.start for at in mean.places])
+    return mean.corners if isinstance(mean, Expression) else np.zeros(mean.size, bool)
+
+
+def _settle_corner(problem: Problem, solution: Solution, corners: Array) -> Solution:
+    """Finish one fit whose corner sits on a row, where the loss has a minimum but no zero slope."""
+    for pinned in [*np.flatnonzero(corners)[:, None], np.flatnonzero(corners)]:
+        end = solve(problem.pin(pinned, solution.params[0, pinned]), solution.params, 100)
+        moves = np.eye(len(corners))[pinned] * 1e-7 * np.abs(end.params)
+        around = problem.value(problem.clip(end.params + np.concatenate([moves, -moves])))
+        if end.converged[0] and not (around < end.value * (1 - 1e-12)).any():
+            return replace(end, history=solution.history + end.history[1:], information=None)
+        if end.value[0] < solution.value[0]:
+            solution = solve(problem, end.params, 100)
+            if solution.converged[0]:
+                break
+    return solution
+
+
+def polish(problem: Problem, start: Array, maxiter: int | None = None, tol: float | None = None) -> Solution:
+    """Fit locally, as `solve` does, and also to an optimum at a corner of the curve."""
+    solution = solve(problem, start, maxiter, tol)
+    if solution.converged.all() or isinstance(problem.loss, Quantile) or not (corners := _corners(problem)).any():
+        return solution
+    for i in np.flatnonzero(~solution.converged & np.isfinite(solution.value) & (solution.iterations != maxiter)):
+        index = np.array([i])
+        own = Solution(*(part[index] for part in (solution.params, solution.value, solution.converged, solution.iterations)), solution.history)
+        solution = merge(solution, index, _settle_corner(problem.members(index), own, corners), np.ones(1, bool))
+    return solution
+
+
+def _doubtful(problem: Problem, solution: Solution) -> Array:
+    """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
+    block, params = thin(problem.rows, _SIZES[0]), solution.params
+    with np.errstate(all="ignore"):
+        eta, jacobian = problem.mean.expand(params, block)
+        weights = np.ones(eta.shape[-1]) if block.weights is None else block.weights
+        shares = weights / weights.sum(-1, keepdims=True)
+        spread, misfit = (dot(weigh(d, shares), d) for d in (block.y - dot(block.y, shares)[..., None], block.y - eta))
+        matrix = gram(jacobian, shares)
+        whitener = whiten(matrix)
+        # A parameter that would have to change a millionfold to matter is saturated, unless it is simply zero.
+        faint = (diagonal(matrix) * params**2 < 1e-12 * misfit[:, None]) & (params != 0)
+        lost = (((diagonal(whitener) == 0) | faint) & problem.free).any(-1) | (inflation(whitener, matrix) > 1e12)
+    return ~solution.converged | lost | ~(misfit < 0.7 * spread)
+
+
+def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | None) -> tuple[Solution, Array, Array]:
+    """Fit each member of a batch from `guess`, ``(batch, p)``, which is NaN where the user gave no value.
+
+    Returns
+    -------
+    solution : Solution
+    searched : ndarray of bool, (batch,)
+        Whether it came from the search.
+    other : ndarray, (batch, p)
+        Parameters that give the same curve, or NaN.
+    """
+    batch = len(guess)
+    searched, other = np.zeros(batch, bool), np.full(guess.shape, np.nan)
+    sizes = _SIZES if problem.rows.count > _SIZES[0] else _SIZES[:1]
+    if np.isnan(guess).any():
+        start, other = find_start(problem, guess, sizes[0])
+        solution, searched, sizes = polish(problem, start, maxiter, tol), ~searched, sizes[1:]
+    else:
+        solution = polish(problem, guess, _PATIENCE if maxiter is None else maxiter, tol)
+    for size in sizes:
+        # A fit that stopped at the user's own limit is left as it is.
+        index = np.flatnonzero(_doubtful(problem, solution) & (solution.iterations != maxiter))
+        if not len(index):
+            break
+        part = problem.members(index)
+        start, rival = find_start(part, guess[index], size)
+        found, before = polish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
+        better = found.value < before * np.where(found.converged & ~solution.converged[index], 1 + 1e-6, 1 - 1e-6)
+        solution = merge(solution, index, found, better)
+        searched[index[better]], other[index[better]] = True, rival[better]
+    return solution, searched, other

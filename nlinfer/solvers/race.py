@@ -1,0 +1,108 @@
+"""Rough fits from many starts at once, with the affine parameters solved at every trial (variable projection)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.curves import Curve
+from nlinfer.core.linalg import diagonal, dot, gram, inverse, matvec, times, transpose, vecmat, weigh
+from nlinfer.core.rows import Block
+from nlinfer.solvers.loop import State, choose
+
+
+@dataclass(frozen=True)
+class Race:
+    """Least squares, or a smoothed check loss, of a curve on a block with a member for each start.
+
+    Attributes
+    ----------
+    q : float, optional
+        The quantile. The loss is then smoothed within a twentieth of the mean residual.
+    """
+
+    curve: Curve
+    block: Block
+    bounds: Array | None
+    q: float | None = None
+
+    def members(self, index: Array) -> Race:
+        """Select, or repeat, members."""
+        return replace(self, block=self.block.members(index)) if self.block.batched else self
+
+    def project(self, params: Array, weights: Array | None = None, passes: int = 1) -> State:
+        """Solve for the affine parameters, under a quantile's working `weights`, which each pass renews."""
+        block, affine = self.block, np.flatnonzero(self.curve.affine)
+        params = params * ~self.curve.affine
+        rest, basis = self.curve.slopes(params, block.x, affine)
+        target = residual = block.y - rest
+        for _ in range(1 if self.q is None else passes):
+            if len(affine):
+                params[:, affine] = self._regress(basis, target, times(weights, block.weights))
+                residual = target - vecmat(params[:, affine], basis)
+            if self.q is None:
+                state = {"value": dot(weigh(residual, block.weights), residual)}
+            else:
+                tilt, size = np.abs(self.q - (residual < 0)), np.abs(residual)
+                value = dot(weigh(tilt, block.weights), size)
+                total = size.shape[-1] if block.weights is None else block.weights.sum(-1)
+                weights = tilt / np.maximum(size, (0.1 * value / total)[:, None] + 1e-300)
+                state = {"value": value, "weights": weights}
+        return {**state, "params": params, "residual": residual, "value": np.fmin(state["value"], np.inf)}
+
+    def _regress(self, basis: Array, target: Array, weights: Array | None) -> Array:
+        matrix, moments = gram(basis, weights), matvec(basis, weigh(target, weights))
+        solved = moments / matrix[:, 0] if basis.shape[1] == 1 else matvec(inverse(matrix), moments)
+        if self.bounds is None:
+            return solved
+        low, high = self.bounds[:, self.curve.affine]
+        clipped = np.clip(solved, low, high)
+        free = clipped == solved
+        if free.all():
+            return solved
+        others = inverse(matrix * (free[:, None] & free[..., None]))
+        return np.clip(clipped + matvec(others, moments - matvec(matrix, clipped)), low, high)
+
+    def _step(self, state: State) -> Array:
+        """Return the damped Gauss-Newton step of the other parameters, given that the affine ones will follow."""
+        params, affine = state["params"], self.curve.affine
+        count = np.count_nonzero(affine)
+        order = np.argsort(~affine, kind="stable")
+        jacobian = self.curve.slopes(params, self.block.x, order)[1]
+        weights = times(state.get("weights"), self.block.weights)
+        matrix, pull = gram(jacobian, weights), matvec(jacobian, weigh(state["residual"], weights))
+        if self.bounds is not None:
+            low, high = self.bounds[:, order]
+            free = ((params[:, order] > low) | (pull > 0)) & ((params[:, order] < high) | (pull < 0))
+            matrix, pull = matrix * (free[:, None] & free[..., None]), pull * free
+        reduced, cross = matrix[:, count:, count:], matrix[:, :count, count:]
+        if count:
+            follow = transpose(cross) @ inverse(matrix[:, :count, :count])
+            reduced, pull = reduced - follow @ cross, pull[:, count:] - matvec(follow, pull[:, :count])
+        ridge = state["caution"][:, None] * diagonal(reduced)
+        step = np.zeros(params.shape)
+        step[:, ~affine] = matvec(inverse(reduced + ridge[..., None] * np.eye(len(affine) - count)), pull)
+        return step
+
+    def run(self, params: Array, steps: int, tol: float = 1e-7) -> tuple[Array, Array]:
+        """Return the parameters and the loss after Levenberg-Marquardt steps; the loss is infinite where undefined."""
+        state = self.project(params, passes=4)
+        params, value = state["params"].copy(), state["value"].copy()
+        state["caution"] = np.full(len(params), 0.01)
+        race, running, going = self, np.arange(len(params)), np.isfinite(value)
+        for _ in range(0 if self.curve.affine.all() else steps):
+            if not going.all():
+                keep = np.flatnonzero(going)
+                if not len(keep):
+                    break
+                race, running, state = race.members(keep), running[keep], {key: part[keep] for key, part in state.items()}
+            moved = state["params"] + race._step(state)
+            trial = race.project(moved if self.bounds is None else np.clip(moved, *self.bounds), state.get("weights"))
+            fall = 1 - trial["value"] / state["value"]
+            going = ~(np.abs(fall) < tol) & (state["caution"] < 1e6) & (state["value"] > 0)
+            caution = np.where(fall > 0, state["caution"] / 8, np.maximum(state["caution"] * 10, 1e-5))
+            state = {**choose(fall > 0, trial, state), "caution": caution}
+            params[running], value[running] = state["params"], state["value"]
+        return params, value

@@ -1,0 +1,126 @@
+"""From a problem with a nonlinear mean to its best start, under any loss and with any sub-models."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.curves import Curve, Submodels
+from nlinfer.core.losses import Squared
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, LocalRows, Rows
+from nlinfer.solvers.labelling import relabel
+from nlinfer.solvers.search import search
+from nlinfer.solvers.solve import solve
+
+_MAX_CELLS = 100
+
+
+def thin(rows: Rows, size: int) -> Block:
+    """Return at most `size` rows of each member, as one block."""
+    block = rows.sample(size).whole()
+    if not block.batched or rows.count <= size:
+        return block
+    block = rows.whole()
+    y, weights = np.broadcast_arrays(block.y, 1.0 if block.weights is None else block.weights)
+    # A sample of positions would leave a short, padded member with almost none of its rows.
+    positions = np.arange(size) + np.random.default_rng(0).random(size)
+    stretch = np.maximum(rows.sizes / size, 1)[:, None]
+    index = np.take_along_axis(np.argsort(weights == 0, kind="stable"), (positions * stretch).astype(int), -1)
+    x = np.take_along_axis(block.x if block.x.ndim == 3 else block.x[None], index[:, None], -1)
+    return Block(np.take_along_axis(y, index, -1), x, np.take_along_axis(weights, index, -1))
+
+
+def lift(mean: Submodels, x: Array, values: Array) -> Array:
+    """Return the coefficients that come closest to giving each parameter its `values`, ``(parameters, m or 1)``."""
+    parts = []
+    for rows, value in zip(mean.designs, np.broadcast_to(values, (len(values), x.shape[-1])), strict=True):
+        if rows is None:
+            parts.append([np.median(value)])
+        else:
+            norms = np.linalg.norm(x[rows], axis=-1) + 1e-300
+            parts.append(np.linalg.lstsq(x[rows].T / norms, np.nan_to_num(value), rcond=1e-10)[0] / norms)
+    return np.concatenate(parts)
+
+
+def _labelled(curve: Curve, problem: Problem, block: Block, bounds: Array | None, known: Array) -> Array:
+    """Return each member's best rough fit, in its preferred labelling."""
+    return relabel(curve, block, bounds, search(curve, problem.loss, block, bounds, known)[:, 0], known)[0]
+
+
+def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: Array, size: int) -> Array:
+    """Start one member from one curve for all rows, and from a curve for each combination of levels."""
+    curve, whole = mean.curve, rows.whole()
+    count, limits = len(curve.columns), mean.limits if np.isfinite(mean.limits).any() else None
+    known = np.array(
+        [[guess[at][0] if own is None else guess[at] @ whole.x[own].mean(-1) for own, at in zip(mean.designs, mean.places, strict=True)]]
+    )
+    plain = whole._replace(x=whole.x[:count])
+    pooled = _labelled(curve, problem, thin(LocalRows(plain), size), limits, known)[0]
+    starts = [lift(mean, whole.x, pooled[:, None])] * 3
+    discrete = [row for row in whole.x[count:] if len(np.unique(row)) <= 12]
+    cells = np.unique(np.array([0 * whole.y, *discrete]), axis=1, return_inverse=True)[1].ravel()
+    large = np.flatnonzero(np.bincount(cells) > curve.size)
+    if 1 < len(large) <= _MAX_CELLS and not curve.affine.all():
+        inside = cells == large[:, None]
+        weights = inside * (1.0 if whole.weights is None else whole.weights)
+        block = thin(LocalRows(Block(whole.y, plain.x, weights)), int(min(size, inside.sum(-1).max())))
+        known, shared = known.repeat(len(large), 0), np.array([own is None for own in mean.designs]) & ~curve.affine
+        # The parameters that the levels share are held at one guess, and then at another.
+        centres = [pooled, np.median(_labelled(curve, problem, block, limits, known), 0)] if shared.any() else [pooled]
+        for i, centre in enumerate(centres):
+            fits = _labelled(curve, problem, block, np.where(shared, centre, mean.limits), known)
+            starts[1 + i] = lift(mean, whole.x[:, inside.any(0)], fits[inside.argmax(0)[inside.any(0)]].T)
+    return np.array(starts)
+
+
+def _own_rows(block: Block) -> LocalRows:
+    """Return a batch of one as plain rows, without its padding."""
+    weights = None if block.weights is None else block.weights.ravel()
+    block = Block(block.y.ravel(), block.x.reshape(block.x.shape[-2:]), weights)
+    return LocalRows(block if weights is None or not weights.any() else block.take(np.flatnonzero(weights)))
+
+
+def enter_domain(problem: Problem, params: Array) -> Array:
+    """Move starts at which a rate is negative, or a probability outside (0, 1), by fitting a flattened response."""
+    params = params.copy()
+    for share in (0.01, 0.1, 0.3, 0.6, 0.9) if problem.loss.known_scale else ():
+        outside = np.flatnonzero(~np.isfinite(problem.value(params)))
+        if not len(outside):
+            break
+        block = problem.rows.members(outside).whole()
+        level = np.average(block.y, -1, block.weights, keepdims=True)
+        y = block.y + share * (level - block.y)
+        weights = (1 if block.weights is None else block.weights) / y
+        flattened = replace(problem, loss=Squared(), rows=LocalRows(Block(y, block.x, weights)))
+        params[outside] = solve(flattened, params[outside], 30, 1e-4).params
+    return params
+
+
+def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]:
+    """Search on `size` rows; return a start for each member, and an equivalent labelling of it or NaN.
+
+    `guess`, ``(batch, p)``, holds the values that the user gave, and NaN elsewhere.
+    """
+    mean, batch = problem.mean, len(guess)
+    pilot = replace(problem, rows=LocalRows(thin(problem.rows, 16 * size)))
+    block = thin(pilot.rows, size)
+    if isinstance(mean, Submodels):
+        members = (_own_rows(pilot.rows.whole().members(slice(i, i + 1))) for i in range(batch))
+        starts = np.array([_submodel_starts(problem, mean, rows, own, size) for rows, own in zip(members, guess, strict=True)])
+    else:
+        assert isinstance(mean, Curve)
+        starts = search(mean, problem.loss, block, problem.bounds, guess)
+    best = starts[:, 0]
+    if isinstance(mean, Submodels) or not isinstance(problem.loss, Squared) or problem.rows.count > size:
+        # The search ranked them by a stand-in for the problem, so let the problem itself decide.
+        rivals = pilot.members(np.arange(batch).repeat(starts.shape[1]))
+        ends = solve(rivals, enter_domain(rivals, problem.clip(starts.reshape(-1, mean.size))), 40, 1e-4)
+        value = np.fmin(ends.value, np.inf).reshape(batch, -1)
+        first = (value <= value.min(-1, keepdims=True) * (1 + 1e-7)).argmax(-1)
+        best = ends.params.reshape(starts.shape)[np.arange(batch), first]
+    if isinstance(mean, Curve):
+        return relabel(mean, block, problem.bounds, best, guess)
+    return best, np.full(best.shape, np.nan)
