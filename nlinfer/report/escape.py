@@ -42,7 +42,7 @@ def html(text: str) -> str:
 
 def latex(text: str) -> str:
     """Escape `text` for LaTeX, and give negative numbers a true minus sign."""
-    text = re.sub(r"(?<![^\s\[(])-(?=\d)", "\0", text).translate(_LATEX)
+    text = re.sub(r"(?<![^\s\[(])-(?= ?\d)", "\0", text).translate(_LATEX)
     return re.sub("-(?=-)", "-{}", text).replace("\0", "$-$")
 
 

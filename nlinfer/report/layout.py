@@ -172,8 +172,10 @@ class Document(Printable):
         """Return LaTeX for the body of a document that loads the booktabs package."""
         title = [f"\\textbf{{{escape.latex(self.title)}}}"] if self.title else []
         notes = "\\par\n".join(map(escape.latex, self.notes))
-        parts = [*title, *(table.as_latex() for table in self.tables), f"{{\\footnotesize {notes}\\par}}"]
-        return "\\begin{center}\\small\n" + "\n\\par\\smallskip\n".join(parts) + "\n\\end{center}"
+        # In a box, a table that is too wide spreads into both margins.
+        tables = [f"\\makebox[\\linewidth]{{%\n{table.as_latex()}}}" for table in self.tables]
+        body = "\n\\par\\nopagebreak\\smallskip\n".join([*title, *tables, f"{{\\footnotesize {notes}\\par}}"])
+        return f"\\begin{{center}}\\small\\setlength{{\\tabcolsep}}{{4pt}}\n{body}\n\\end{{center}}"
 
     def as_markdown(self) -> str:
         """Return Markdown."""
