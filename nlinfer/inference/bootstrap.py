@@ -17,7 +17,7 @@ from nlinfer.core.rows import Block, LocalRows
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.inference.covariance import Covariance
 from nlinfer.inference.estimate import Estimate, identify
-from nlinfer.inference.residuals import score_rows
+from nlinfer.inference.residuals import mean_response, score_rows
 from nlinfer.inference.simulation import simulator
 from nlinfer.inference.whitening import leverage, leverage_factor
 from nlinfer.solvers.solve import solve
@@ -73,7 +73,7 @@ def _wild(estimate: Estimate, block: Block, units: Array) -> Draw:
         # A flipped residual could be a negative count, so each row's pull on the estimate is flipped instead.
         pulls = (scores.x * scores.y * unshrink).T @ estimate.whitener[0]
         return lambda rng, count: problem.clip(estimate.params + _multipliers(units, rng, count) @ pulls)
-    mean = loss.link.expand(problem.mean.value(estimate.params, block)[0])[0]
+    mean = mean_response(problem.mean, loss, estimate.params, block)
     residual = (block.y - mean) * unshrink
 
     def draw(rng: np.random.Generator, count: int) -> Array:

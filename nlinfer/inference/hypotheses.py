@@ -1,4 +1,4 @@
-"""Wald and likelihood-ratio tests on a single fit."""
+"""Wald, likelihood-ratio and score tests on a single fit."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import diagonal, dot, orthogonalize, transpose
+from nlinfer.core.linalg import diagonal, dot, inverse, orthogonalize, transpose
 from nlinfer.core.losses import Squared
 from nlinfer.core.means import Linear, Mean
 from nlinfer.core.problem import Problem
@@ -17,7 +17,8 @@ from nlinfer.core.restrictions import Quantities, restrict
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.inference.covariance import Covariance, f_tail
-from nlinfer.inference.estimate import Estimate
+from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.residuals import score_rows
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.solve import solve
 
@@ -32,6 +33,11 @@ class Reference(NamedTuple):
     def pvalue(self, statistic: float) -> float:
         """Return the upper tail."""
         return float(f_tail(max(statistic, 0) / self.divisor, self.df_num, self.df_denom))
+
+
+def clustered(estimate: Estimate) -> bool:
+    """Whether the fit's rows carry cluster codes."""
+    return estimate.problem.rows.sample(1).whole().groups is not None
 
 
 def _orthonormal(covariance: Covariance, jacobian: Array) -> tuple[Array, Array]:
@@ -95,6 +101,17 @@ def _separated_reference(covariance: Covariance, count: int) -> Reference:
     )
 
 
+def score_rise(covariance: Covariance, restricted: Solution, jacobian: Array) -> float:
+    """Return twice the fall in the summed loss that its slope at a `restricted` fit predicts."""
+    at = identify(covariance.estimate.problem, restricted)
+    (score,) = score_rows(at).reduce(lambda block: (block.x @ block.y,))
+    directions = jacobian @ at.whitener[0].T
+    directions = orthogonalize(directions.T[None], 1e-13)[0][0] @ directions
+    bread = covariance.bread[0]
+    step = directions @ bread @ score
+    return float(step @ inverse((directions @ bread @ directions.T)[None])[0] @ step)
+
+
 def fit_restricted(
     estimate: Estimate, quantities: Quantities, target: Array | float = 0.0, near: Array | None = None
 ) -> Solution:
@@ -138,17 +155,17 @@ def _best(problem: Problem, starts: Array, thorough: bool) -> Solution:
     return min(found, key=lambda solution: np.nan_to_num(solution.value[0], nan=np.inf))
 
 
-def _difference(mine: Block, theirs: Block) -> Block:
-    ones = np.ones(mine.y.shape[-1])
-    first, second = (ones if block.weights is None else block.weights for block in (mine, theirs))
+def _difference(weights: bool, mine: Block, theirs: Block) -> Block:
+    first, second = (1.0 if block.weights is None or not weights else block.weights for block in (mine, theirs))
     return mine._replace(y=(mine.y != theirs.y) | ~np.isclose(first, second, rtol=1e-12, atol=0))
 
 
-def same_rows(first: Problem, second: Problem) -> bool:
-    """Whether two problems have the same responses and weights, in the same order."""
+def same_rows(first: Problem, second: Problem, weights: bool = True) -> bool:
+    """Whether two problems have the same responses, and the same `weights`, in the same order."""
     if first.rows.count != second.rows.count:
         return False
-    return not first.rows.transform(_difference, second.rows).reduce(lambda block: (block.y.sum(),))[0]
+    differences = first.rows.transform(partial(_difference, weights), second.rows)
+    return not differences.reduce(lambda block: (block.y.sum(),))[0]
 
 
 def _chase(inner: Mean, params: Array, mine: Block, theirs: Block) -> Block:
@@ -160,10 +177,11 @@ def _tangents(outer: Mean, at: Array, inner: Mean, params: Array, mine: Block, t
     return Block(mine.y, np.concatenate(parts))
 
 
-def nesting(full: Estimate, restricted: Estimate) -> Array | None:
-    """Return the Jacobian of the restrictions that turn one fit into another, or None if none do.
+def nesting(full: Estimate, restricted: Estimate) -> tuple[Array, Solution] | None:
+    """Return the Jacobian of the restrictions that turn one fit into another, and the other in its parameters.
 
     The larger model must reproduce the smaller one's fitted values, and there follow each of its parameters.
+    Otherwise the result is None.
     """
     outer, inner = full.problem, restricted.problem
     chase = replace(
@@ -190,4 +208,4 @@ def nesting(full: Estimate, restricted: Estimate) -> Array | None:
     )
     jacobian = np.zeros((len(complement), size))
     jacobian[:, live] = complement @ unwhiten.T
-    return jacobian
+    return jacobian, replace(restricted.solution, params=found.params, history=[], information=None)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
+from scipy import special
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import transpose, weigh
-from nlinfer.core.losses import Binomial, Loss, Quantile
-from nlinfer.core.rows import Block
+from nlinfer.core.linalg import matvec, transpose
+from nlinfer.core.losses import Binomial, Loss
+from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.covariance import Covariance, critical_value
 from nlinfer.inference.estimate import Estimate
+from nlinfer.inference.residuals import weighted_residuals
 
 
 def _contrasts(jacobian: Array) -> Array:
@@ -32,6 +36,19 @@ def predictor(estimate: Estimate, block: Block) -> Array:
 def fitted_mean(estimate: Estimate, block: Block) -> Array:
     """Return the mean of the response."""
     return estimate.problem.loss.link.expand(predictor(estimate, block))[0]
+
+
+def weighted_total(estimate: Estimate, rows: Rows, log: bool) -> Array:
+    """Return the weighted sum over `rows` of the mean, or of its `log`, followed by that sum's gradient."""
+    curve, link, params = estimate.problem.mean, estimate.problem.loss.link, estimate.params
+
+    def part(block: Block) -> tuple[Array]:
+        eta, jacobian = curve.expand(params, block)
+        mean, slope = link.expand(eta)
+        value, slope = (np.log(mean), slope / mean) if log else (mean, slope)
+        return (np.r_[(value * block.weights).sum(), matvec(jacobian, slope * block.weights)[0]],)
+
+    return rows.reduce(part)[0]
 
 
 def predictor_errors(covariance: Covariance, block: Block) -> Array:
@@ -61,17 +78,15 @@ def count_band(mean: Array, variance: Array, alpha: float) -> Array:
 
 
 def proportion_band(mean: Array, mean_variance: Array, trials: Array, dispersion: float, alpha: float) -> Array:
-    """Return quantiles of the beta-binomial proportion with that dispersion and that doubt about its mean."""
-    from scipy import stats
+    """Return quantiles of a proportion with that dispersion and that doubt about its mean.
 
+    They are those of the beta law with its two moments, moved to a whole number of successes.
+    """
     mean = np.clip(mean, 1e-12, 1 - 1e-12)
-    correlation = np.clip(
-        mean_variance / (mean * (1 - mean)) + max(dispersion - 1, 0) / np.maximum(trials - 1, 1), 1e-7, 0.99
-    )
-    total = 1 / correlation - 1
-    return (
-        stats.betabinom.ppf([[alpha / 2], [1 - alpha / 2]], np.round(trials), mean * total, (1 - mean) * total) / trials
-    )
+    share = max(dispersion, 1) / trials + mean_variance / (mean * (1 - mean))
+    total = 1 / np.minimum(share, 0.999) - 1
+    ends = special.betaincinv(mean * total, (1 - mean) * total, [[alpha / 2], [1 - alpha / 2]])
+    return np.round(ends * trials) / trials
 
 
 def normal_band(
@@ -83,17 +98,16 @@ def normal_band(
     return mean + np.outer([-1, 1], critical_value(pooled, alpha) * np.sqrt(total))
 
 
-def empirical_band(estimate: Estimate, mean: Array, errors: Array, df: Array, weights: Array, alpha: float) -> Array:
-    """Return the interval for a new response from the residuals' own quantiles, for losses that assume no law."""
-    problem, params = estimate.problem, estimate.params
-    curve, power = problem.mean, 1 if isinstance(problem.loss, Quantile) else 0.5
+def empirical_band(estimate: Estimate, mean: Array, errors: Array, df: Array, spread: Array, alpha: float) -> Array:
+    """Return the interval for a new response from the residuals' own quantiles, for losses that assume no law.
 
-    def residual(block: Block) -> Array:
-        return weigh(block.y - curve.value(params, block), None if block.weights is None else block.weights**power)
-
+    `spread` is each new response's, relative to one of weight one.
+    """
+    problem = estimate.problem
+    residual = partial(weighted_residuals, problem.mean, problem.loss, estimate.params)
     # A new response falls below the k-th of n residuals with probability k / (n + 1).
     nobs = problem.rows.count
     level = max(alpha / 2 * (nobs + 1) - 1, 0) / max(nobs - 1, 1)
-    ends = problem.rows.quantiles(residual, [level, 0.5, 1 - level])[0][:, None] / weights**power
+    ends = problem.rows.quantiles(residual, [level, 0.5, 1 - level])[0][:, None] * spread
     reach = np.hypot(ends[::2] - ends[1], critical_value(df, alpha) * errors)
     return mean + ends[1] + np.array([[-1], [1]]) * reach

@@ -20,17 +20,20 @@ def is_robust(loss: Loss) -> bool:
     return isinstance(loss, (Huber, Quantile))
 
 
-def precision(loss: Loss, block: Block) -> Array:
+def precision(loss: Loss, weights: Array | None) -> Array | float:
     """Return the factor by which a row's weight scales its residual."""
-    if block.weights is None:
-        return np.ones(block.y.shape[-1])
-    return block.weights if isinstance(loss, Quantile) else np.sqrt(block.weights)
+    return 1.0 if weights is None else weights if isinstance(loss, Quantile) else np.sqrt(weights)
+
+
+def mean_response(mean: Mean, loss: Loss, params: Array, block: Block) -> Array:
+    """Return the mean of each fitted row's response."""
+    return loss.link.expand(mean.value(params, block)[0])[0]
 
 
 def weighted_residuals(mean: Mean, loss: Loss, params: Array, block: Block) -> Array:
     """Return residuals at a weight of one; exactly zero where the fit passes through the row."""
-    residual = block.y - loss.link.expand(mean.value(params, block)[0])[0]
-    return np.where(np.abs(residual) <= 1e-11 * np.abs(block.y), 0, residual) * precision(loss, block)
+    residual = block.y - mean_response(mean, loss, params, block)
+    return np.where(np.abs(residual) <= 1e-11 * np.abs(block.y), 0, residual) * precision(loss, block.weights)
 
 
 def _single(mean: Mean, loss: Loss, params: Array, raw: bool, white: Block, block: Block) -> Block:

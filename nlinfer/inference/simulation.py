@@ -11,7 +11,7 @@ from nlinfer.core import Array
 from nlinfer.core.losses import Binomial
 from nlinfer.core.rows import Block
 from nlinfer.inference.estimate import Estimate
-from nlinfer.inference.residuals import is_robust, precision, weighted_residuals
+from nlinfer.inference.residuals import is_robust, mean_response, precision, weighted_residuals
 
 #: Given a generator and a count, returns that many sets of responses, ``(count, n)``.
 Simulator = Callable[[np.random.Generator, int], Array]
@@ -41,7 +41,7 @@ def simulator(estimate: Estimate, block: Block, scale: float) -> Simulator:
     """
     problem = estimate.problem
     loss = problem.loss
-    mean, factor = loss.link.expand(problem.mean.value(estimate.params, block)[0])[0], precision(loss, block)
+    mean, factor = mean_response(problem.mean, loss, estimate.params, block), precision(loss, block.weights)
     if loss.known_scale:
         weights = np.ones(len(mean)) if block.weights is None else block.weights
         return partial(_proportions if isinstance(loss, Binomial) else _counts, mean, weights, scale)

@@ -12,6 +12,7 @@ from nlinfer.core.restrictions import Quantities
 from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
 from nlinfer.inference import bootstrap
 from nlinfer.inference.covariance import critical_value
+from nlinfer.inference.hypotheses import clustered
 from nlinfer.results.estimates import Estimates
 from nlinfer.results.quantities import delta_frame, named_quantities
 
@@ -38,11 +39,11 @@ class Bootstrap:
 
     def __init__(self, results: Estimates, reps: int, seed: Any, kind: str | None) -> None:
         check_reps(reps, 2)
-        clustered = results.problem.rows.sample(1).whole().groups is not None
+        has_clusters = clustered(results.estimate)
         if kind is None:
-            kind = "cluster" if clustered else "block" if results.cov_type == "HAC" else "pairs"
+            kind = "cluster" if has_clusters else "block" if results.cov_type == "HAC" else "pairs"
         check_choice("kind", kind, bootstrap.KINDS)
-        if kind == "cluster" and not clustered:
+        if kind == "cluster" and not has_clusters:
             raise InputError("the cluster bootstrap needs a fit with clusters. Call fit(cluster=...) first.")
         self._results, self.kind, self.reps = results, kind, reps
         self._draws = bootstrap.bootstrap(results.estimate, kind, reps, seed, results.scale)

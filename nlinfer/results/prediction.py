@@ -9,17 +9,24 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.losses import Binomial, SqrtSquared, Squared
+from nlinfer.core.linalg import weigh
+from nlinfer.core.losses import Binomial
 from nlinfer.core.rows import Block
 from nlinfer.formula.sample import NewRows
 from nlinfer.inference import prediction
+from nlinfer.inference.covariance import critical_value
 from nlinfer.inference.estimate import Estimate
+from nlinfer.inference.residuals import is_robust, precision
 from nlinfer.inference.sandwich import pearson
 from nlinfer.results.estimates import Estimates
 
 
 def _residual(estimate: Estimate, block: Block) -> Array:
     return block.y - prediction.fitted_mean(estimate, block)
+
+
+def _weights_and_trials(block: Block) -> Array:
+    return np.stack([weigh(np.ones(len(block.y)), part) for part in (block.weights, block.trials)])
 
 
 class Prediction:
@@ -34,37 +41,43 @@ class Prediction:
     def __init__(self, results: Estimates, new: NewRows) -> None:
         self._results, self._new = results, new
         self._predictor = new.rows.collect(partial(prediction.predictor_errors, results.covariance))
-        self.predicted_mean, self.se_mean = map(new.series, self._band(0.05)[:2])
+        self.predicted_mean, self.se_mean = map(new.series, self._mean_band(0.05)[:2])
 
-    def _band(self, alpha: float) -> tuple[Array, ...]:
+    def _mean_band(self, alpha: float) -> tuple[Array, ...]:
         eta, errors, df = self._predictor
         with np.errstate(all="ignore"):
             return prediction.mean_band(self._results.problem.loss, eta, errors, df, alpha)
 
-    def _observation_band(self, mean: Array, errors: Array, alpha: float) -> Array:
-        results, rows = self._results, self._new.rows
-        loss = results.problem.loss
-        weights = rows.collect(lambda block: np.ones(len(block.y)) if block.weights is None else block.weights)
+    def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
+        """Return the interval, ``(2, m)``, for the average of new observations at each complete row."""
+        mean, errors, *ends = self._mean_band(alpha)
+        if np.isinf(replicates):
+            return np.array(ends)
+        results, df, loss = self._results, self._predictor[2], self._results.problem.loss
+        weights, trials = self._new.rows.collect(_weights_and_trials)
         weights = weights / results.model.relative_variance(results.estimate, mean)
-        if loss.known_scale:
-            dispersion = (
-                1.0 if results.cov_type == "nonrobust" else pearson(results.estimate)[0] / max(results.df_resid, 1)
-            )
-            if isinstance(loss, Binomial):
-                trials = rows.collect(lambda block: np.ones(len(block.y)) if block.trials is None else block.trials)
-                return prediction.proportion_band(mean, errors**2, trials, dispersion, alpha)
-            return prediction.count_band(mean, max(dispersion, 1) * mean / weights + errors**2, alpha)
-        df = self._predictor[2]
-        if isinstance(loss, (Squared, SqrtSquared)):
-            residual_df = results.df_resid if results.use_t else np.inf
-            return prediction.normal_band(mean, errors**2, df, results.scale / weights, residual_df, alpha)
-        return prediction.empirical_band(results.estimate, mean, errors, df, weights, alpha)
+        if is_robust(loss):
+            spread = 1 / (precision(loss, weights) * np.sqrt(replicates))
+            return prediction.empirical_band(results.estimate, mean, errors, df, spread, alpha)
+        if not loss.known_scale:
+            variance, residual_df = results.scale / weights, results.df_resid if results.use_t else np.inf
+            return prediction.normal_band(mean, errors**2, df, variance / replicates, residual_df, alpha)
+        dispersion = 1.0 if results.cov_type == "nonrobust" else self._dispersion
+        # Widened as a t interval is, since the dispersion and the errors are estimates.
+        doubt = (errors * critical_value(df, alpha) / critical_value(np.array(np.inf), alpha)) ** 2
+        if isinstance(loss, Binomial):
+            return prediction.proportion_band(mean, doubt, trials * replicates, dispersion, alpha)
+        variance = replicates * dispersion * mean / weights + replicates**2 * doubt
+        return prediction.count_band(replicates * mean, variance, alpha) / replicates
+
+    @cached_property
+    def _dispersion(self) -> float:
+        return max(float(pearson(self._results.estimate)[0]) / max(self._results.df_resid, 1), 1)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean, its error and ``1 - alpha`` interval, and the interval for a new observation."""
-        band = self._band(alpha)
         with np.errstate(all="ignore"):
-            columns = *band, *self._observation_band(band[0], band[1], alpha)
+            columns = *self._mean_band(alpha), *self.band(alpha)
         names = "mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"
         values = {name: self._new.series(column).to_numpy() for name, column in zip(names, columns, strict=True)}
         return pd.DataFrame(values, self._new.index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +12,21 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.restrictions import Quantities
 from nlinfer.core.rows import Block
-from nlinfer.errors import ConvergenceWarning, InputError, listing, warn
+from nlinfer.errors import ConvergenceWarning, InputError, warn
 from nlinfer.formula.restrictions import restrictions
 from nlinfer.inference import hypotheses
+from nlinfer.inference.covariance import Covariance
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.likelihood import ratio_statistic
+from nlinfer.inference.residuals import is_robust
 from nlinfer.results.estimates import Estimates, wald_frame
+from nlinfer.results.quantities import linearize
+from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.solve import solve
+
+
+class NotNestedError(InputError):
+    """Neither of two fits is the other with fewer free parameters."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +42,8 @@ class HypothesisTest:
         The number of restrictions.
     df_denom : float
         Infinite where the reference is chi-square.
+    adjustment : str
+        What the p-value does beyond referring the statistic to its classical distribution.
     """
 
     name: str
@@ -42,10 +53,29 @@ class HypothesisTest:
     pvalue: float
     df_num: int
     df_denom: float
+    adjustment: str = ""
 
     def __repr__(self) -> str:
         df = f"{self.df_num} df" if np.isinf(self.df_denom) else f"{self.df_num} and {self.df_denom:.4g} df"
-        return f"{self.name} of {self.hypothesis}: {self.symbol} = {self.statistic:.4g} on {df}, p = {self.pvalue:.3g}."
+        pvalue = f"p = {self.pvalue:.3g}" + (f" ({self.adjustment})" if self.adjustment else "")
+        return f"{self.name} of {self.hypothesis}: {self.symbol} = {self.statistic:.4g} on {df}, {pvalue}."
+
+
+def wald_outcome(
+    covariance: Covariance,
+    label: str,
+    values: Array,
+    jacobian: Array,
+    use_f: bool | None = None,
+    name: str = "Wald test",
+) -> HypothesisTest:
+    """Test that `values`, with this Jacobian in the parameters, are zero."""
+    statistic, reference = hypotheses.wald(covariance, values, jacobian)
+    if use_f is False:
+        reference = hypotheses.Reference(len(values), len(values), np.inf)
+    symbol, divisor = ("F", reference.divisor) if use_f or not np.isinf(reference.df_denom) else ("chi2", 1)
+    pvalue = reference.pvalue(statistic)
+    return HypothesisTest(name, label, symbol, statistic / divisor, pvalue, len(values), reference.df_denom)
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,21 +134,28 @@ class Tests(Estimates):
     """The tests of `Results`.
 
     A hypothesis is text such as ``"x1 = 2 * x2, a * b = 1"``, a list of such texts, a matrix R for
-    ``R b = 0``, or a pair ``(R, q)`` for ``R b = q``.
+    ``R b = 0``, or a pair ``(R, q)`` for ``R b = q``. A term's name stands for all its coefficients being zero.
     """
+
+    def _spell_out(self, text: str) -> str:
+        """Replace each term's name in a list of restrictions by its coefficients."""
+        terms = {name.replace(" ", ""): columns for name, columns in self.model.terms.items()}
+        depth = np.cumsum([(char in "([") - (char in ")]") for char in text])
+        marked = "".join("\0" if char == "," and not level else char for char, level in zip(text, depth, strict=True))
+        parts = []
+        for part in marked.split("\0"):
+            columns = terms.get(re.sub(r"\s|=+\s*0\s*$", "", part), slice(0))
+            names = self.model.labels[columns][~self.estimate.aliased[0, columns]]
+            parts += list(names) or [part]
+        return ",".join(parts)
 
     def _restrictions(self, hypothesis: Any) -> tuple[Quantities, list[str], Array, Array]:
         """Return the restrictions, their labels, and their values and Jacobian at the estimate."""
+        hypothesis = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+        if isinstance(hypothesis, (list, tuple)) and all(isinstance(text, str) for text in hypothesis):
+            hypothesis = [self._spell_out(text) for text in hypothesis]
         quantities, labels = restrictions(hypothesis, self.model.exog_names)
-        values, jacobian = (part[0] for part in quantities.expand(self.estimate.params))
-        if not np.isfinite(values + jacobian.sum(1)).all():
-            raise InputError(f"{', '.join(labels)!r} cannot be evaluated at the estimates. Write it in another form.")
-        aliased = jacobian.any(0) & self.estimate.aliased[0]
-        if aliased.any():
-            raise InputError(
-                f"{listing(self.model.labels[aliased])} is aliased and has no estimate. Leave it out of the hypothesis."
-            )
-        return quantities, labels, values, jacobian
+        return quantities, labels, *linearize(self, quantities, ", ".join(labels))
 
     def t_test(self, hypothesis: Any) -> ContrastTest:
         """Test each restriction on its own."""
@@ -126,21 +163,6 @@ class Tests(Estimates):
         effect = np.where(self.estimate.determines(jacobian)[0], values, np.nan)
         parts = effect, self.covariance.errors(jacobian), self.covariance.df(jacobian)
         return ContrastTest(labels, *(part.squeeze()[()] for part in parts))
-
-    def _wald(self, label: str, values: Array, jacobian: Array, use_f: bool | None) -> HypothesisTest:
-        statistic, reference = hypotheses.wald(self.covariance, values, jacobian)
-        if use_f is False:
-            reference = hypotheses.Reference(len(values), len(values), np.inf)
-        symbol, divisor = ("F", reference.divisor) if use_f or not np.isinf(reference.df_denom) else ("chi2", 1)
-        return HypothesisTest(
-            "Wald test",
-            label,
-            symbol,
-            statistic / divisor,
-            reference.pvalue(statistic),
-            len(values),
-            reference.df_denom,
-        )
 
     def wald_test(self, hypothesis: Any, use_f: bool | None = None) -> HypothesisTest:
         """Test restrictions jointly, linear or not.
@@ -152,7 +174,7 @@ class Tests(Estimates):
             Whether the statistic is F or chi-square. By default it is F if the fit uses t.
         """
         _, labels, values, jacobian = self._restrictions(hypothesis)
-        return self._wald(", ".join(labels), values, jacobian, use_f)
+        return wald_outcome(self.covariance, ", ".join(labels), values, jacobian, use_f)
 
     def f_test(self, hypothesis: Any) -> HypothesisTest:
         """Test restrictions jointly, with an F statistic."""
@@ -162,9 +184,9 @@ class Tests(Estimates):
         """Test each term's coefficients jointly; returns statistic, pvalue, df_num and df_denom."""
         rows = {}
         for term, columns in self.model.terms.items():
-            jacobian = self._identity[columns][~self.estimate.aliased[0, columns]]
+            jacobian = self._identity[columns][self.problem.free[columns]]
             if len(jacobian):
-                test = self._wald(term, jacobian @ self.estimate.params[0], jacobian, None)
+                test = wald_outcome(self.covariance, term, jacobian @ self.estimate.params[0], jacobian)
                 rows[term] = test.statistic, test.pvalue, test.df_num, test.df_denom
         return pd.DataFrame.from_dict(rows, "index", columns=["statistic", "pvalue", "df_num", "df_denom"])
 
@@ -172,7 +194,7 @@ class Tests(Estimates):
         """Return another fit under this one's objective: its bound Y, its cutoff, and any fitted weights."""
         mine, theirs = self.problem, other.problem
         if not hypotheses.same_rows(self.model.problem, other.model.problem):
-            raise InputError(
+            raise NotNestedError(
                 f"the fits do not have the same responses and weights in the same order ({self.nobs} and "
                 f"{other.nobs} rows). Drop incomplete rows from the data first, and fit both to what is left."
             )
@@ -181,13 +203,41 @@ class Tests(Estimates):
             or type(mine.loss.link) is not type(theirs.loss.link)
             or getattr(mine.loss, "q", 0) != getattr(theirs.loss, "q", 0)
         ):
-            raise InputError(
+            raise NotNestedError(
                 "the fits have different losses or links, so neither is nested in the other. Compare their aic."
             )
         if mine.loss == theirs.loss and hypotheses.same_rows(mine, theirs):
             return other.estimate
         problem = replace(theirs, loss=mine.loss, rows=theirs.rows.transform(_adopt_weights, mine.rows))
         return identify(problem, solve(problem, None if problem.mean.linear else other.estimate.params))
+
+    def _restricted(self, restricted: Any) -> tuple[str, Solution, Array, hypotheses.Reference]:
+        """Return a null hypothesis's label, its fit, its restrictions' Jacobian there, and the ratio's reference."""
+        if isinstance(restricted, Estimates):
+            nested = hypotheses.nesting(self.estimate, self._comparable(restricted))
+            if nested is None or not len(nested[0]):
+                raise NotNestedError(
+                    "the restricted fit is not nested in this one: it must be this model with fewer free parameters. "
+                    "Test from the larger fit, or compare their aic."
+                )
+            formula, (jacobian, solution) = restricted.model.formula, nested
+            label = repr(formula) if formula not in (None, self.model.formula) else "the smaller model"
+            reference = hypotheses.ratio_reference(self.covariance, jacobian)
+        else:
+            quantities, labels, _, jacobian = self._restrictions(restricted)
+            label, reference = ", ".join(labels), hypotheses.ratio_reference(self.covariance, jacobian)
+            solution = hypotheses.fit_restricted(self.estimate, quantities)
+            if not np.isfinite(solution.value[0]):
+                raise InputError(f"no parameters were found that satisfy {label!r} and give every row a valid mean.")
+            jacobian = quantities.expand(solution.params)[1][0]
+        too_low = solution.value[0] < self._value * (1 - 1e-6) - 1e-12 * self.problem.loss.known_scale
+        if too_low or not solution.converged[0]:
+            warn("One of the two fits is not at its optimum, so do not rely on this test.", ConvergenceWarning)
+        return label, solution, jacobian, reference
+
+    @property
+    def _adjustment(self) -> str:
+        return "" if self.cov_type == "nonrobust" else f"adjusted by the {self.cov_type} covariance"
 
     def lr_test(self, restricted: Any) -> HypothesisTest:
         """Test restrictions by the likelihood ratio.
@@ -200,32 +250,31 @@ class Tests(Estimates):
         restricted : Results or hypothesis
             A fit to the same rows that is nested in this one, or restrictions as in `wald_test`.
         """
-        if isinstance(restricted, Estimates):
-            smaller, label = self._comparable(restricted), repr(restricted.model.formula or "the smaller model")
-            jacobian, solution = hypotheses.nesting(self.estimate, smaller), smaller.solution
-            if jacobian is None or not len(jacobian):
-                raise InputError(
-                    "the restricted fit is not nested in this one: it must be this model with fewer free parameters. "
-                    "Call lr_test on the larger fit, or compare their aic."
-                )
-            reference = hypotheses.ratio_reference(self.covariance, jacobian)
-        else:
-            quantities, labels, _, jacobian = self._restrictions(restricted)
-            label, reference = ", ".join(labels), hypotheses.ratio_reference(self.covariance, jacobian)
-            solution = hypotheses.fit_restricted(self.estimate, quantities)
+        label, solution, jacobian, reference = self._restricted(restricted)
         value = max(float(solution.value[0]), self._value)
-        if (
-            not solution.converged[0]
-            or solution.value[0] < self._value * (1 - 1e-6) - 1e-12 * self.problem.loss.known_scale
-        ):
-            warn("One of the two fits is not at its optimum, so do not rely on this test.", ConvergenceWarning)
-        statistic, pvalue = (
-            ratio_statistic(self.problem, value, self._value),
-            reference.pvalue(2 * (value - self._value)),
-        )
-        return HypothesisTest(
-            "Likelihood-ratio test", label, "LR", statistic, pvalue, len(jacobian), reference.df_denom
-        )
+        statistic = ratio_statistic(self.problem, value, self._value)
+        pvalue, df = reference.pvalue(2 * (value - self._value)), (len(jacobian), reference.df_denom)
+        return HypothesisTest("Likelihood-ratio test", label, "LR", statistic, pvalue, *df, self._adjustment)
+
+    def score_test(self, restricted: Any) -> HypothesisTest:
+        """Test restrictions by the slope of the loss at the restricted fit.
+
+        The statistic is Rao's, which for least squares is n times R-squared. As in `lr_test`, the p-value follows
+        the fit's covariance.
+
+        Parameters
+        ----------
+        restricted : Results or hypothesis
+            As in `lr_test`.
+        """
+        label, solution, jacobian, reference = self._restricted(restricted)
+        rise, loss = hypotheses.score_rise(self.covariance, solution, jacobian), self.problem.loss
+        if is_robust(loss):
+            scale = reference.divisor / len(jacobian)
+        else:
+            scale = 1.0 if loss.known_scale else 2 * float(solution.value[0]) / self.nobs
+        statistic, df = rise / scale if scale else np.nan, (len(jacobian), reference.df_denom)
+        return HypothesisTest("Score test", label, "LM", statistic, reference.pvalue(rise), *df, self._adjustment)
 
     def compare_lr_test(self, restricted: Estimates) -> tuple[float, float, int]:
         """Return `lr_test` as statsmodels' tuple: statistic, p-value and degrees of freedom."""

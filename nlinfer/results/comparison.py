@@ -1,0 +1,54 @@
+"""Several fits of one response, side by side."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from nlinfer.errors import InputError
+from nlinfer.inference.hypotheses import same_rows
+from nlinfer.results.tests import NotNestedError, Tests
+
+
+def _criteria(fit: Tests) -> dict[str, float]:
+    size = fit.nobs - fit.df_resid
+    penalty = 2 * size * (size + 1) / (fit.df_resid - 1) if fit.df_resid > 1 else np.inf
+    facts = {"df_resid": fit.df_resid, "objective": fit.objective, "llf": fit.llf}
+    return {**facts, "aic": fit.aic, "aicc": fit.aic + penalty, "bic": fit.bic}
+
+
+def _test(first: Tests, second: Tests) -> dict[str, float]:
+    larger, smaller = sorted((first, second), key=lambda fit: fit.df_resid)
+    try:
+        test = larger.lr_test(smaller)
+    except NotNestedError:
+        return {}
+    return {"statistic": test.statistic, "df_num": test.df_num, "df_denom": test.df_denom, "pvalue": test.pvalue}
+
+
+def anova(*fits: Tests) -> pd.DataFrame:
+    """Compare fits of the same rows by likelihood-ratio tests and information criteria.
+
+    Parameters
+    ----------
+    *fits : Results
+        Each is tested against the one before it, by `lr_test` under the covariance of the larger of the two.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit: df_resid, objective, llf, aic, aicc and bic, then the test's statistic, df_num, df_denom
+        and pvalue. The test is NaN where neither fit is nested in the other.
+    """
+    if not fits or not all(isinstance(fit, Tests) for fit in fits):
+        raise InputError("anova takes fitted parametric models, as in anova(small.fit(), large.fit()).")
+    for number, fit in enumerate(fits):
+        if not same_rows(fits[0].problem, fit.problem, weights=False):
+            raise InputError(
+                f"fits 0 and {number} do not have the same responses in the same order ({fits[0].nobs} and "
+                f"{fit.nobs} rows). Drop incomplete rows from the data first, and give each the same left side."
+            )
+    rows = [{**_criteria(fit), **(_test(fits[i - 1], fit) if i else {})} for i, fit in enumerate(fits)]
+    labels = [f"{i}: {fit.model.formula or fit.model.title}" for i, fit in enumerate(fits)]
+    columns = [*rows[0], "statistic", "df_num", "df_denom", "pvalue"]
+    return pd.DataFrame(rows, pd.Index(labels, name="model"), columns)
