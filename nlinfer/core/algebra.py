@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -25,7 +25,7 @@ class Call(NamedTuple):
 
 
 #: A number, a name, or a call.
-Node = Union[float, str, Call]
+Node = float | str | Call
 
 
 class Rule(NamedTuple):
@@ -204,7 +204,7 @@ class Tape:
         if op == "chain" and 0 in args:
             return 0.0
         if op == "**" and args[1] in (2, 3, 4):  # products are many times faster than a general power
-            return self._apply("*", self._apply("**", args[0], args[1] - 1), args[0])  # type: ignore[operator]
+            return self._apply("*", self._apply("**", args[0], args[1] - 1), args[0])
         return self._steps.setdefault(Call(op, args), f"t{len(self._steps)}")
 
     def gradient(self, value: Node, wanted: Sequence[str]) -> list[Node]:

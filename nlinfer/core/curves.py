@@ -88,7 +88,9 @@ class Expression(Curve):
     @cached_property
     def order(self) -> list[int]:
         """The parameters that are not affine, as they appear inside functions and then elsewhere."""
-        inner = [part for part in walk(self.tree) if isinstance(part, Call) and part.op not in ("+", "-", "*", "/", "neg")]
+        inner = [
+            part for part in walk(self.tree) if isinstance(part, Call) and part.op not in ("+", "-", "*", "/", "neg")
+        ]
         written = dict.fromkeys(name for part in [*inner, self.tree] for name in names(part))
         found = [self.parameters.index(name) for name in written if name in self.parameters]
         return [j for j in found if not self.affine[j]]

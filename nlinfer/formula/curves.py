@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.algebra import FUNCTIONS, Call, Node, calls, names, substitute, template
 from nlinfer.core.curves import Expression
 from nlinfer.errors import DataWarning, FormulaError, InputError, listing, warn
-from nlinfer.formula import design, expression
-from nlinfer.formula.design import Design, Term
+from nlinfer.formula import expression
+from nlinfer.formula.design import Design
 from nlinfer.formula.factors import Factor
 from nlinfer.formula.frame import unknown_name
 from nlinfer.formula.named import CURVES
+from nlinfer.formula.terms import Term, parse
 from nlinfer.solvers.spread import Variance
 
 MAX_PARAMETERS = 200
@@ -77,7 +77,7 @@ class CurveFormula:
     declared: set[str]
     reading: Reading = field(init=False)
 
-    def resolve(self, columns: pd.Index) -> tuple[Factor, Design]:
+    def resolve(self, columns: Collection[str]) -> tuple[Factor, Design]:
         left, right = _split(self.text)
         every = names(expression.constants(expression.read(right), columns))
         used = tuple(name for name in every if name in columns)
@@ -95,7 +95,7 @@ class CurveFormula:
         for name, text in self.submodels.items():
             if name not in parameters:
                 raise InputError("in params=, " + unknown_name(name, parameters, "parameter"))
-            response, terms, codes = design.parse(text) if isinstance(text, str) else ([], [], {})
+            response, terms, codes = parse(text) if isinstance(text, str) else ([], [], {})
             if not terms or response not in ([], [(name,)]):
                 raise FormulaError(f"the sub-model of {name!r} must be text such as '~ group'; got {text!r}.")
             blocks.append(terms)
@@ -104,10 +104,12 @@ class CurveFormula:
         label = left[1:-1] if re.fullmatch("`[^`]*`", left) else left
         outcome = Factor(label, code, columns, self.scope, numeric=True)
         if clash := [name for name in outcome.inputs if name in used and outcome.inputs == [name]]:
-            raise FormulaError(f"the response {clash[0]!r} is also on the right of '~'. Give the parameter another name.")
+            raise FormulaError(
+                f"the response {clash[0]!r} is also on the right of '~'. Give the parameter another name."
+            )
         return outcome, Design(blocks, factors)
 
-    def _check_names(self, parameters: list[str], used: tuple[str, ...], columns: pd.Index) -> None:
+    def _check_names(self, parameters: list[str], used: tuple[str, ...], columns: Collection[str]) -> None:
         """Catch a mistyped column, which would otherwise pass for a parameter."""
         for name in self.declared.intersection(used):
             raise InputError(f"{name!r} is given as a parameter, but is a column of the data. Rename one of the two.")
@@ -148,10 +150,12 @@ def read_variance(text: Any) -> Variance:
     body, start, limits = _VARIANCES.get(str(text), (text, None, None))
     tree = expression.constants(expression.parse(body)) if isinstance(body, str) else 0.0
     if "mu" not in names(tree):
-        raise InputError(f"variance must be 'power', 'const_power' or an expression in mu, such as 'mu**2'; got {text!r}.")
+        raise InputError(
+            f"variance must be 'power', 'const_power' or an expression in mu, such as 'mu**2'; got {text!r}."
+        )
     parameters = ("log scale", *(name for name in names(tree) if name != "mu"))
     curve = Expression(Call("+", (parameters[0], Call("log", (tree,)))), parameters, ("mu",))
-    if start is None:
+    if start is None or limits is None:
         return Variance(curve, np.ones(len(parameters)))
     return Variance(curve, np.array([0.0, *start]), np.column_stack([[-np.inf, np.inf], limits]), relative=True)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Container, Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,36 +13,23 @@ import patsy
 
 from nlinfer.core import Array
 from nlinfer.errors import FormulaError
-from nlinfer.formula.factors import Chunks, Factor
+from nlinfer.formula.factors import Factor
 from nlinfer.formula.frame import Table
+from nlinfer.formula.terms import Term
+from nlinfer.formula.transforms import check_width
 
-#: The labels of the factors that a term multiplies; the intercept has none.
-Term = tuple[str, ...]
 #: Columns that are products of factors: each factor's label, and its contrasts ``(width, levels)`` if it has any.
 Subterm = tuple[tuple[str, Array | None], ...]
 
 
-@lru_cache(maxsize=256)
-def parse(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
-    """Return the terms on the left and on the right of a formula, and each factor's code by label."""
-    quoted = re.sub(r"`([^`]+)`", lambda match: f"_Q({match[1]!r})", formula)
-    try:
-        description = patsy.ModelDesc.from_formula(quoted)
-    except patsy.PatsyError as error:
-        raise FormulaError(f"cannot read the formula: {error}") from None
-    codes: dict[str, str] = {}
+class _Basis:
+    """Codes a basis that spans the constant as dummies are coded: beside a constant, it loses its first column."""
 
-    def label(code: str) -> str:
-        text = re.sub(r"""_Q\((['"])(.*?)\1\)""", r"`\2`", code)
-        text = text[1:-1] if re.fullmatch("`[^`]*`", text) else text
-        codes[text] = code
-        return text
+    def code_with_intercept(self, levels: Sequence[int]) -> patsy.ContrastMatrix:
+        return patsy.ContrastMatrix(np.eye(len(levels)), [f"[{i}]" for i in levels])
 
-    left, right = (
-        [tuple(label(f.code) for f in term.factors) for term in side]
-        for side in (description.lhs_termlist, description.rhs_termlist)
-    )
-    return left, right, codes
+    def code_without_intercept(self, levels: Sequence[int]) -> patsy.ContrastMatrix:
+        return patsy.ContrastMatrix(np.eye(len(levels))[:, 1:], [f"[{i}]" for i in levels[1:]])
 
 
 @dataclass(frozen=True)
@@ -55,6 +42,12 @@ class _Shape:
     spelling: str  # levels that are equal, such as 1 and True, are still named differently
     contrast: tuple[Any]
     origin = None
+
+    @classmethod
+    def of(cls, label: str, factor: Factor) -> _Shape:
+        if factor.spans_constant:
+            return cls(label, factor.width, tuple(range(factor.width)), "basis", (_Basis,))
+        return cls(label, factor.width, factor.levels, repr(factor.levels), (factor.contrast,))
 
     def __hash__(self) -> int:
         return hash((self.label, self.width, self.spelling))
@@ -78,14 +71,25 @@ class _Shape:
         return patsy.builtins.C(np.array(self.levels[:1], dtype=object), self.contrast[0], self.levels)
 
 
+def _check_size(terms: tuple[tuple[_Shape, ...], ...]) -> None:
+    """Refuse too many columns before patsy names them all."""
+    least = 0
+    for term in terms:
+        least += math.prod(max(len(shape.levels) - 1, 1) if shape.levels else shape.width for shape in term)
+        subterms = 2 ** sum(shape.levels is not None for shape in term)
+        check_width(f"the design, with {':'.join(shape.label for shape in term)},", max(least, subterms))
+
+
 @lru_cache(maxsize=32)
 def _code(terms: tuple[tuple[_Shape, ...], ...]) -> tuple[list[str], dict[str, slice], list[Subterm]]:
+    _check_size(terms)
     try:
         (info,) = patsy.design_matrix_builders(
             [[patsy.Term(term) for term in terms]], lambda: iter([{}]), patsy.EvalEnvironment([])
         )
-    except patsy.PatsyError as error:
+    except (patsy.PatsyError, ValueError, TypeError) as error:
         raise FormulaError(f"cannot code the formula's terms: {error}") from None
+    check_width("the design", len(info.column_names))
     subterms = [
         tuple(
             (f.label, sub.contrast_matrices[f].matrix.T.copy() if f in sub.contrast_matrices else None)
@@ -106,6 +110,11 @@ class Coded:
     shape: tuple[int, int]
     ndim = 2
 
+    def take(self, positions: Array) -> Coded:
+        """Select rows, and keep them coded."""
+        values = {label: part[..., positions] for label, part in self.values.items()}
+        return Coded(values, self.subterms, (self.shape[0], len(positions)))
+
     def __getitem__(self, key: tuple[Any, slice | Array]) -> Array:
         rows = key[1]
         count = len(range(self.shape[1])[rows] if isinstance(rows, slice) else rows)
@@ -114,8 +123,11 @@ class Coded:
             product = np.ones((1, 1))
             for i, (label, contrasts) in enumerate(subterm):
                 part = self.values[label][..., rows]
-                part = part if contrasts is None else contrasts.take(part, axis=1)
-                product = (part[:, None] * product).reshape(len(part) * len(product), count) if i else part
+                if contrasts is not None:
+                    part = contrasts.take(part, axis=1) if part.ndim == 1 else contrasts @ part
+                if i:
+                    part = np.multiply(part[:, None], product, dtype=float).reshape(len(part) * len(product), count)
+                product = part
             matrix[start : start + len(product)] = product
             start += len(product)
         return matrix
@@ -147,7 +159,7 @@ class Design:
 
     @classmethod
     def from_terms(
-        cls, terms: list[Term], codes: Mapping[str, str], columns: Container[str], scope: Mapping[str, Any]
+        cls, terms: list[Term], codes: Mapping[str, str], columns: Collection[str], scope: Mapping[str, Any]
     ) -> Design:
         """Return the design of the right side of a parsed formula."""
         labels = dict.fromkeys(label for term in terms for label in term)
@@ -158,12 +170,11 @@ class Design:
         """The columns of data that it reads."""
         return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
 
-    def learn(self, chunks: Chunks) -> None:
-        """Learn the factors' state and levels, and the coding of the terms."""
-        shapes = {}
+    def learn(self, table: Table) -> Coded:
+        """Learn the factors' levels and the coding of the terms, and return the design matrix of the same rows."""
+        values, shapes = {}, {}
         for label, factor in self.factors.items():
-            factor.learn(chunks)
-            shapes[label] = _Shape(label, factor.width, factor.levels, repr(factor.levels), (factor.contrast,))
+            values[label], shapes[label] = factor.learn(table), _Shape.of(label, factor)
             factor.contrast = None  # patsy's contrast objects do not pickle, and the coding below holds them
         for terms in self.blocks:
             names, slices, subterms = _code(tuple(tuple(shapes[label] for label in term) for term in terms))
@@ -171,6 +182,7 @@ class Design:
             self.terms.append({term: slice(start + at.start, start + at.stop) for term, at in slices.items()})
             self.names += names
             self._subterms += subterms
+        return Coded(values, self._subterms, (len(self.names), len(table.index)))
 
     def encode(self, table: Table) -> Coded:
         """Return the design matrix of complete rows."""

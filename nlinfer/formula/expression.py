@@ -19,7 +19,15 @@ MAX_DEPTH = 150
 
 _NAME = re.compile(r"`([^`]+)`|(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _MODULE = re.compile(r"^(np|numpy|math|(scipy\.)?special)\.")
-_ALIASES = {"ln": "log", "power": "**", "pow": "**", "absolute": "abs", "fabs": "abs", "min": "minimum", "max": "maximum"}
+_ALIASES = {
+    "ln": "log",
+    "power": "**",
+    "pow": "**",
+    "absolute": "abs",
+    "fabs": "abs",
+    "min": "minimum",
+    "max": "maximum",
+}
 _ALIASES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
 
 
@@ -39,7 +47,9 @@ def _call(name: str, args: tuple[Node, ...]) -> Call:
     else:
         raise FormulaError(unknown_name(name, [*FUNCTIONS, *CURVES], "function") + " To multiply, write '*'.")
     if len(args) != len(wanted):
-        raise FormulaError(f"{name} takes {len(wanted)} argument(s), as in {name}({', '.join(wanted)}); got {len(args)}.")
+        raise FormulaError(
+            f"{name} takes {len(wanted)} argument(s), as in {name}({', '.join(wanted)}); got {len(args)}."
+        )
     return Call(op, args)
 
 
@@ -137,7 +147,9 @@ def _leaf(text: str, latex: bool) -> tuple[str, int]:
         return (rf"{number[1]} \times 10^{{{int(number[2])}}}", _LEVELS["*"]) if number[2] else (text, level)
     if text in ("pi", "np.pi"):
         return r"\pi", level
-    return (text if len(text) == 1 and text.isalpha() else rf"\mathrm{{{text.translate(str.maketrans(_ESCAPES))}}}"), level
+    return (
+        text if len(text) == 1 and text.isalpha() else rf"\mathrm{{{text.translate(str.maketrans(_ESCAPES))}}}"
+    ), level
 
 
 def write(node: Node, values: Mapping[str, str] | None = None, latex: bool = False) -> str:

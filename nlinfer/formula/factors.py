@@ -2,81 +2,22 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
-import copy
-import importlib
-from collections.abc import Callable, Container, Iterable, Mapping
-from types import ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.errors import DataError, FormulaError, InputError, listing
-from nlinfer.formula.frame import Table, unknown_name
-from nlinfer.formula.transforms import NAMESPACE, Labelled
+from nlinfer.errors import DataError, DataWarning, FormulaError, InputError, listing, warn
+from nlinfer.formula.columns import clean, is_number, is_time, level_counts, quote, refuse_disguised, warn_of_case
+from nlinfer.formula.frame import Table, as_array, unknown_name
+from nlinfer.formula.python import Code
+from nlinfer.formula.transforms import MAX_COLUMNS, Labelled
 
 #: Yields the data in pieces, afresh on each call.
 Chunks = Callable[[], Iterable[Table]]
-
-
-class _Module(NamedTuple):
-    """Stands in for a module, which does not pickle."""
-
-    name: str
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Resolve each name in a factor's code to a column, a learned transform or a captured value."""
-
-    def __init__(self, columns: Container[str], scope: Mapping[str, Any]) -> None:
-        self.columns, self.scope = columns, scope
-        self.inputs: list[str] = []
-        self.captured: dict[str, Any] = {}
-        self.transforms: list[tuple[type, str]] = []
-        self.labelling = False
-
-    def column(self, name: str) -> ast.expr:
-        self.inputs.append(name)
-        return ast.parse(f"_column({name!r}, {self.labelling})", mode="eval").body
-
-    def lookup(self, name: str) -> Any:
-        # A variable of the caller's that happens to be named C, I or log does not hide the function.
-        if name in NAMESPACE and (name in ("C", "I", "Q") or not callable(self.scope.get(name))):
-            return NAMESPACE[name]
-        if name in self.scope:
-            value = self.scope[name]
-            self.captured[name] = _Module(value.__name__) if isinstance(value, ModuleType) else copy.deepcopy(value)
-            return value
-        if not hasattr(builtins, name):
-            raise FormulaError(unknown_name(name, self.columns))  # type: ignore[arg-type]
-        return None
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id in self.columns:
-            return self.column(node.id)
-        self.lookup(node.id)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        if not isinstance(node.func, ast.Name):
-            return self.generic_visit(node)  # type: ignore[return-value]
-        if node.func.id in ("Q", "_Q"):
-            return self.column(ast.literal_eval(node.args[0]))
-        function, outer = self.lookup(node.func.id), self.labelling
-        self.labelling = outer or function is Labelled
-        node.args = [self.visit(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        self.labelling = outer
-        kind = getattr(function, "__patsy_stateful_transform__", None)
-        if kind is not None:
-            self.captured.pop(node.func.id, None)
-            node.func = ast.Name("_learner.memorize_chunk")
-            self.transforms.append((kind, ast.unparse(node)))
-            node.func = ast.Name(f"_learned[{len(self.transforms) - 1}].transform")
-        return node
 
 
 class Factor:
@@ -88,123 +29,189 @@ class Factor:
         Its name in parameter labels.
     inputs : list of str
         The columns that it reads.
+    code : Code or None
+        None for a bare column.
+    numeric : bool
+        Whether it must be numbers, as a response must.
     levels : tuple or None
         Its levels, if it is categorical.
     width : int
         Its number of columns, if it is numeric.
+    spans_constant : bool
+        Whether its columns add up to one, as those of a full spline basis do.
     """
 
     def __init__(
-        self, label: str, code: str, columns: Container[str], scope: Mapping[str, Any], numeric: bool = False
+        self, label: str, code: str, columns: Collection[str], scope: Mapping[str, Any], numeric: bool = False
     ) -> None:
         self.label, self.numeric = label, numeric
         self.levels: tuple[Any, ...] | None = None
         self.contrast: Any = None
-        self.width = 1
-        self._states: list[dict[str, Any]] = []
-        self._source: str | None = None
-        rewriter = _Rewriter(columns, scope)
-        if code in columns and (code == label or code.isidentifier()) and (numeric or code.isidentifier()):
-            rewriter.inputs.append(code)
-        else:
-            try:
-                tree = ast.parse(code.strip(), mode="eval")
-            except SyntaxError as error:
-                raise FormulaError(
-                    f"cannot read {label!r}: {error.msg}. Put an odd column name in `backticks`."
-                ) from None
-            self._source = ast.unparse(rewriter.visit(tree))
-            if rewriter.inputs and self._source == f"_column({rewriter.inputs[0]!r}, False)":
-                self._source = None
-        self.inputs, self._captured, self._transforms = rewriter.inputs, rewriter.captured, rewriter.transforms
+        self.width, self.spans_constant = 1, False
+        self.code = None if code in columns else Code(label, code, columns, scope)
+        self.inputs = [code] if self.code is None else self.code.inputs
+        if self.code and self.code.column is not None:
+            self.code = None
+        self._hint = "" if self.inputs else unknown_name(label, columns)
 
-    def _run(self, source: str, table: Table, learner: Any = None) -> Any:
-        def column(name: str, labelling: bool) -> pd.Series:
-            values = table.columns[name]
-            # Arithmetic on integers would overflow silently, but labels keep their type.
-            return pd.Series(values.astype(float) if values.dtype.kind == "i" and not labelling else values, name=name)
+    @property
+    def transforms(self) -> list[type]:
+        """The classes of its stateful transforms, inner ones first."""
+        return [kind for kind, _ in self.code.transforms] if self.code else []
 
-        learned = []
-        for (kind, _), state in zip(self._transforms, self._states, strict=False):
-            learned.append(kind.__new__(kind))  # type: ignore[call-overload]
-            vars(learned[-1]).update(state)  # patsy's transforms refuse to pickle, but their attributes do
-        captured = {
-            name: importlib.import_module(v.name) if isinstance(v, _Module) else v for name, v in self._captured.items()
-        }
+    @contextmanager
+    def _explained(self, table: Table | None) -> Iterator[None]:
+        """Turn a failure of the user's code into an error that names this factor, or the column behind it."""
         try:
-            with np.errstate(all="ignore"):
-                return eval(
-                    source, {**NAMESPACE, **captured, "_column": column, "_learned": learned, "_learner": learner}
-                )
+            yield
         except InputError:
             raise
         except Exception as error:
+            if table is not None:
+                self._refuse_disguised(table)
             raise FormulaError(f"cannot evaluate {self.label!r}: {error}") from error
 
-    def _raw(self, table: Table) -> Any:
-        """Return numbers, or a `Labelled` Categorical."""
-        value = table.columns[self.inputs[0]] if self._source is None else self._run(self._source, table)
-        if isinstance(value, Labelled):
-            return value._replace(data=pd.Categorical(value.data))
-        value = value if hasattr(value, "dtype") else np.asarray(value)
-        if value.dtype.kind in "fiu" or (value.dtype.kind == "b" and self.numeric):
-            return np.asarray(value, float)
-        if self.numeric:
-            raise DataError(
-                f"{self.label!r} must be numeric, but holds labels such as {next(iter(value))!r}. Recode it as numbers."
-            )
-        return Labelled(pd.Categorical(value), levels=(False, True) if value.dtype.kind == "b" else None)
+    def _refuse_disguised(self, table: Table) -> None:
+        for name in self.inputs:
+            if name in table.texts:
+                refuse_disguised(name, table.columns[name], table.index)
 
-    def learn(self, chunks: Chunks) -> None:
-        """Learn each transform's state, inner ones first, and then the levels or the width."""
-        for kind, source in self._transforms:
-            learner = kind()
-            for table in chunks():
-                self._run(source, table, learner)
-            learner.memorize_finish()
-            self._states.append(vars(learner))
-        found: list[pd.Categorical] = []
-        for table in chunks():
-            value = self._raw(table)
-            if not isinstance(value, Labelled):
-                self.width = value.shape[1] if value.ndim == 2 else 1
-                return
-            self.contrast = value.contrast
-            if value.levels is not None:
-                self.levels = tuple(value.levels)
-                return
-            data = value.data
-            found.append(data.categories[np.bincount(data.codes + 1, minlength=len(data.categories) + 1)[1:] > 0])
-        self.levels = tuple(found[0] if len(found) == 1 else sorted(set().union(*found)))
+    def _evaluate(self, table: Table) -> Any:
+        """Return numbers, ``(n,)`` or ``(n, width)``, or a `Labelled` Categorical."""
+        if not self.inputs:
+            reason = self._hint if self.label.isidentifier() else f"{self.label!r} uses no column of the data."
+            raise FormulaError(reason)
+        if self.code is None:
+            values, declared = table.columns[self.inputs[0]], None
+        else:
+            values, declared = self._run(self.code, table)
+        if declared is None and is_time(values.dtype):
+            days = "" if values.dtype.kind == "m" else f" - pd.Timestamp({str(values[0])[:10]!r})"
+            raise DataError(
+                f"{self.label!r} holds dates or durations, which have no one unit. Make a column of numbers, such as "
+                f"(data[{self.inputs[0]!r}]{days}) / pd.Timedelta(days=1), "
+                f"or write C({quote(self.label)}) for a factor."
+            )
+        if self.numeric and isinstance(values, pd.Categorical) and is_number(values.categories):
+            values, declared = np.asarray(values), None
+        if declared is None and is_number(values) and (self.numeric or values.dtype.kind != "b"):
+            return values
+        if declared is None and self.levels is None and not is_number(values):
+            self._refuse_disguised(table)
+        if self.numeric:
+            first = np.asarray(values[:1]).tolist()[0]
+            raise DataError(
+                f"{self.label!r} must be numeric, but holds labels such as {first!r}. Recode it as numbers, or for "
+                f"a yes-or-no outcome write I({quote(self.inputs[0])} == {first!r}) with the label that means yes."
+            )
+        declared = declared or Labelled(None)
+        if values.dtype == bool:
+            values = pd.Categorical.from_codes(values.astype(np.int8), [False, True], validate=False)
+            return Labelled(values, declared.contrast, (False, True) if declared.levels is None else declared.levels)
+        return declared._replace(data=values if isinstance(values, pd.Categorical) else pd.Categorical(values))
+
+    def _run(self, code: Code, table: Table) -> tuple[Any, Labelled | None]:
+        """Return the cleaned result of the code, and what ``C(...)`` said about it."""
+        with self._explained(table):
+            result = code.run(table)
+            declared = result if isinstance(result, Labelled) else None
+            values = as_array(result if declared is None else declared.data)
+            values = values.astype(float) if values.ndim == 2 else values
+        if values.shape[:1] != table.index.shape or values.ndim > (2 if declared is None else 1):
+            raise FormulaError(
+                f"{self.label!r} has shape {values.shape}, but must have one value for each of {len(table.index)} rows."
+            )
+        if values.ndim == 1:
+            values, missing, _ = clean(self.label, values)
+            if missing is not None:
+                table.refuse(missing, values, f"{self.label!r} is not defined", "Drop or correct such rows.")
+        if values.dtype.kind == "f":
+            table.refuse_infinite(self.label, values)
+        return values, declared
+
+    def examples(self, table: Table) -> Array:
+        """Return the position of one row for each level, up to one more than a design can have."""
+        value = self._evaluate(table)
+        if not isinstance(value, Labelled):
+            return np.zeros(0, int)
+        return np.unique(value.data.codes, return_index=True)[1][: MAX_COLUMNS + 2]
+
+    def learn(self, table: Table) -> Array:
+        """Learn the levels or the width, and return the `values` of the same rows."""
+        value = self._evaluate(table)
+        if not isinstance(value, Labelled):
+            self.width = value.shape[1] if value.ndim == 2 else 1
+            basis = self.width > 1 and bool(self.transforms)
+            self.spans_constant = basis and bool(np.abs(value.sum(1) - 1).max() < 1e-9)
+            return self._encode(value, table)
+        levels = value.data.categories[level_counts(value.data) > 0] if value.levels is None else value.levels
+        if len(levels) > MAX_COLUMNS or len(levels) > max(500, 0.9 * len(table.index)):
+            raise DataError(
+                f"{self.label!r} has {len(levels):,} levels in {len(table.index):,} rows, too many for a column each. "
+                "If it is an identifier, leave it out or pass it as cluster=; otherwise merge its rare levels."
+            )
+        self.levels, self.contrast = tuple(levels.tolist() if hasattr(levels, "tolist") else levels), value.contrast
+        warn_of_case(self.label, self.levels)
+        if len(self.levels) == 1:
+            message = f"{self.label!r} is {self.levels[0]!r} in every fitted row, so it has no effect to estimate."
+            warn(f"{message} Drop the term.", DataWarning)
+        return self._encode(value, table)
 
     def values(self, table: Table) -> Array:
-        """Return numbers, ``(width, n)``, or codes of the levels, ``(n,)``."""
-        value, count = self._raw(table), len(table.index)
+        """Return numbers, ``(width, n)``, which may be integers, or codes of the levels, ``(n,)``."""
+        if not len(table.index):
+            return np.zeros((self.width, 0)) if self.levels is None else np.zeros(0, np.uint8)
+        return self._encode(self._evaluate(table), table)
+
+    def _encode(self, value: Any, table: Table) -> Array:
         data = value.data if isinstance(value, Labelled) else value
-        if np.ndim(data) == 0 or len(data) != count:
-            raise FormulaError(
-                f"{self.label!r} has shape {np.shape(data)}, but must have one value for each of {count} rows."
-            )
         if self.levels is not None:
-            data = pd.Categorical(data)
-            codes = np.append(pd.Index(self.levels, dtype=object).get_indexer(data.categories.astype(object)), -1)[
-                data.codes
-            ]
-            table.refuse(
-                codes < 0,
-                data,
-                f"{self.label!r} has a level that the fit did not see",
-                f"Its levels are {listing(self.levels)}.",
-            )
-            return codes.astype(np.min_scalar_type(len(self.levels)))
-        if isinstance(value, Labelled):
-            raise DataError(f"{self.label!r} was numeric in the fit, but now holds labels. Recode it as numbers.")
-        columns = np.ascontiguousarray(value.reshape(count, self.width).T)
-        if not np.isfinite(columns).all():
-            table.refuse(
-                ~np.isfinite(columns).all(0),
-                columns.sum(0),
-                f"{self.label!r} is not finite",
-                "Drop or correct such rows.",
-            )
-        return columns
+            data = data if isinstance(data, pd.Categorical) else pd.Categorical(data)
+            places, unseen = {level: i for i, level in enumerate(self.levels)}, len(self.levels)
+            recode = [places.get(level, unseen) for level in data.categories.tolist()]
+            codes = np.array(recode, np.min_scalar_type(unseen))[data.codes]
+            if unseen in recode:
+                problem = f"{self.label!r} has a level that the fit did not see"
+                table.refuse(codes == unseen, data, problem, f"Its levels are {listing(self.levels)}.")
+            return codes
+        if isinstance(data, pd.Categorical):
+            if not is_number(data.categories):
+                raise DataError(f"{self.label!r} was numeric in the fit, but now holds labels such as {data[0]!r}.")
+            data = np.asarray(data, float)
+        if data.size != self.width * len(data):
+            raise FormulaError(f"{self.label!r} had {self.width} columns in the fit, but now has shape {data.shape}.")
+        return np.ascontiguousarray(data.reshape(len(data), self.width).T)
+
+    def check_repeatable(self, table: Table, fitted: Array) -> None:
+        """Refuse to predict with code that gives a row of `table` other `fitted` values in other company."""
+        if not (self.code and self.code.opaque):
+            return
+        spread = np.unique(np.linspace(0, len(table.index) - 1, 200).astype(int))
+        ranked = spread[np.argsort(fitted[..., spread].reshape(-1, len(spread))[0], kind="stable")]
+        for rows in (ranked[: len(ranked) // 2 + 1], ranked[len(ranked) // 2 :], ranked[-1:]):
+            try:
+                again = self.values(table.take(rows))
+                same = np.abs(again - fitted[..., rows].astype(float)).max() <= 1e-9 * np.abs(fitted[..., spread]).max()
+            except InputError:
+                same = len(rows) == 1  # some sound functions cannot take a single row
+            if not same:
+                raise FormulaError(
+                    f"cannot predict with {self.label!r}: it no longer gives the fitted rows their values, so it "
+                    "depends on the other rows or on something that has changed. Use center, standardize or fixed "
+                    "cut points, or compute that column in the data."
+                )
+
+
+def memorize(factors: Iterable[Factor], chunks: Chunks) -> None:
+    """Teach the factors' transforms, inner ones first, with one sweep of the data for each depth."""
+    waiting = [(factor, factor.code) for factor in factors if factor.code]
+    while waiting := [(factor, code) for factor, code in waiting if len(code.states) < len(code.transforms)]:
+        learners = [code.transforms[len(code.states)][0]() for _, code in waiting]
+        for table in chunks():
+            for (factor, code), learner in zip(waiting, learners, strict=True) if len(table.index) else ():
+                with factor._explained(table):
+                    code.run(table, learner)
+        for (factor, code), learner in zip(waiting, learners, strict=True):
+            with factor._explained(None):
+                learner.memorize_finish()
+            code.states.append(vars(learner))

@@ -24,7 +24,9 @@ CURVES = {
     "logistic4": NamedCurve(
         "x bottom top ec50 hill", "bottom + (top - bottom) / (1 + (ec50 / x) ** hill)", ("top - bottom",)
     ),
-    "logistic5": NamedCurve("x bottom top c hill asymmetry", "bottom + (top - bottom) / (1 + (c / x) ** hill) ** asymmetry"),
+    "logistic5": NamedCurve(
+        "x bottom top c hill asymmetry", "bottom + (top - bottom) / (1 + (c / x) ** hill) ** asymmetry"
+    ),
     "logistic": NamedCurve("x top midpoint rate", "top * expit(rate * (x - midpoint))"),
     "gompertz": NamedCurve("x top midpoint rate", "top * exp(-exp(-rate * (x - midpoint)))"),
     "weibull": NamedCurve("x initial final scale shape", "final + (initial - final) * exp(-(x / scale) ** shape)"),

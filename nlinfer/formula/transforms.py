@@ -3,14 +3,139 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import patsy.builtins
 from patsy import stateful_transform
+from patsy.mgcv_cubic_splines import CC, CR, TE
+from patsy.splines import BS
 
 from nlinfer.core import Array
 from nlinfer.errors import FormulaError
+from nlinfer.formula.columns import is_time
+
+#: The most columns in a design. Their Gram matrix takes 200 MB, and a fit holds several of that size.
+MAX_COLUMNS = 5000
+#: The most numbers in one basis, which is held whole: 8 GB.
+MAX_CELLS = 10**9
+
+
+def check_width(what: str, width: int, rows: int = 1) -> None:
+    """Refuse a design that is too large, before its memory is taken."""
+    if width > MAX_COLUMNS or width * rows > MAX_CELLS:
+        limit = min(MAX_COLUMNS, MAX_CELLS // rows)
+        size = f"{width:,}" if width < 10**15 else "more than 1e15"
+        raise FormulaError(
+            f"{what} is too large: it would make {size} columns, and the limit is {limit:,}. "
+            "Use a lower degree, fewer interactions or fewer levels."
+        )
+
+
+def _floats(x: Any) -> Array:
+    if hasattr(x, "dtype") and is_time(x.dtype):  # as numbers, their unit would depend on how they were stored
+        raise TypeError("dates and durations have no one unit. Make a column of numbers, such as days since a start.")
+    return np.asarray(x, float)
+
+
+class Standardize:
+    """Subtract the fitted rows' mean, and divide by their standard deviation."""
+
+    #: Whether it learns from pieces of the data without keeping them.
+    streams = True
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Any = 0.0
+        self.squares: Any = 0.0
+
+    def memorize_chunk(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> None:
+        x = _floats(x)
+        mean, share = x[0] + (x - x[0]).mean(0), len(x) / (self.count + len(x))
+        self.squares = self.squares + ((x - mean) ** 2).sum(0) + (mean - self.mean) ** 2 * self.count * share
+        self.mean = self.mean + (mean - self.mean) * share
+        self.count += len(x)
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Array:
+        if rescale and not np.all(self.squares):
+            raise ValueError("it is the same in every row, so it has no spread to divide by. Drop the term.")
+        x = _floats(x) - self.mean if center else _floats(x)
+        return x / np.sqrt(self.squares / (self.count - ddof)) if rescale else x
+
+
+class Center(Standardize):
+    """Subtract the fitted rows' mean."""
+
+    def transform(self, x: Any) -> Array:  # type: ignore[override]
+        return super().transform(x, rescale=False)
+
+
+class Summary:
+    """Keep a summary such as ``x.mean()`` at its value in the fitted rows."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+
+    def memorize_chunk(self, value: Any) -> None:
+        self.values.append(value if np.ndim(value) == 0 else None)
+
+    def memorize_finish(self) -> None:
+        if len(self.values) > 1 and self.values[0] is not None:
+            raise ValueError("such a summary needs all the rows at once. Use center, standardize or a number.")
+
+    def transform(self, value: Any) -> Any:
+        return value if self.values[0] is None else self.values[0]
+
+
+class _Spline:
+    """Checks the arguments of one of patsy's splines."""
+
+    def memorize_chunk(self, x: Any, df: Any = None, *args: Any, **keywords: Any) -> None:
+        check_width("the spline", df or 0, len(x))
+        super().memorize_chunk(_floats(x), df, *args, **keywords)  # type: ignore[misc]
+
+
+class BSpline(_Spline, BS):
+    """patsy's B-spline basis, whose end pieces continue beyond the knots, as in R."""
+
+    def transform(
+        self,
+        x: Any,
+        df: Any = None,
+        knots: Any = None,
+        degree: int = 3,
+        include_intercept: bool = False,
+        *_: Any,
+        **bounds: Any,
+    ) -> Array:
+        from scipy import interpolate
+
+        # Tied data can put an inner knot on a bound, which would leave an empty piece to continue.
+        every, order = self._all_knots, self._degree + 1
+        inner = every[(every > every[0]) & (every < every[-1])]
+        knots = np.concatenate([every[:order], inner, every[-order:]])
+        columns = np.eye(len(knots) - order)[:, 0 if include_intercept else 1 :]
+        return interpolate.BSpline(knots, columns, self._degree)(_floats(x).ravel())
+
+
+class NaturalSpline(_Spline, CR):
+    """patsy's natural cubic spline, a straight line beyond the knots."""
+
+
+class CyclicSpline(_Spline, CC):
+    """patsy's periodic cubic spline."""
+
+
+class Tensor(TE):
+    """patsy's tensor product of bases."""
+
+    def memorize_chunk(self, *bases: Any, **keywords: Any) -> None:
+        check_width("te", math.prod(np.size(basis) // len(basis) for basis in bases), len(bases[0]))
+        super().memorize_chunk(*bases, **keywords)
 
 
 def _recurrence(nodes: Array, masses: Array, count: int) -> tuple[Array, Array]:
@@ -28,6 +153,8 @@ def _recurrence(nodes: Array, masses: Array, count: int) -> tuple[Array, Array]:
 class Poly:
     """Polynomials up to a total `degree` in one or several variables, orthonormal in each, as in R."""
 
+    streams = True
+
     def __init__(self) -> None:
         self.degree, self.raw = 1, False
         self.origins: list[float] = []
@@ -40,12 +167,15 @@ class Poly:
             *args, degree = args  # type: ignore[assignment]
         if not isinstance(degree, (int, np.integer)) or degree < 1:
             raise FormulaError(f"poly needs a whole degree of at least 1, as in poly(x, degree=2); got {degree!r}.")
-        return [np.asarray(x, float) for x in args], int(degree)
+        variables = [column for x in map(_floats, args) for column in x.reshape(len(x), -1).T]
+        width = math.comb(len(variables) + int(degree), len(variables)) - 1
+        check_width(f"poly of degree {degree} in {len(variables)} variables", width, len(variables[0]))
+        return variables, int(degree)
 
     def memorize_chunk(self, *args: Any, degree: int | None = None, raw: bool = False) -> None:
         variables, self.degree = self._arguments(args, degree)
         self.raw = raw
-        if raw or not len(variables[0]):
+        if raw:
             return
         self.origins = self.origins or [x[0] for x in variables]
         self.seen.append([self._summarize(x - origin) for x, origin in zip(variables, self.origins, strict=True)])
@@ -83,12 +213,16 @@ class Poly:
 
     def transform(self, *args: Any, degree: int | None = None, raw: bool = False) -> Array:
         bases = [self._basis(i, x) for i, x in enumerate(self._arguments(args, degree)[0])]
-        columns = [
-            np.prod([bases[i][picks.count(i) - 1] for i in sorted(set(picks))], axis=0)
+        products = [
+            picks
             for total in range(1, self.degree + 1)
             for picks in itertools.combinations_with_replacement(range(len(bases)), total)
         ]
-        return np.array(columns).T
+        columns = np.ones((len(products), len(bases[0][0])))
+        for column, picks in zip(columns, products, strict=True):
+            for i in sorted(set(picks)):
+                column *= bases[i][picks.count(i) - 1]
+        return columns.T
 
 
 class Labelled(NamedTuple):
@@ -108,4 +242,11 @@ NAMESPACE: dict[str, Any] = {
     "np": np,
     "C": Labelled,
     "poly": stateful_transform(Poly),
+    "center": stateful_transform(Center),
+    "standardize": stateful_transform(Standardize),
+    "scale": stateful_transform(Standardize),
+    "bs": stateful_transform(BSpline),
+    "cr": stateful_transform(NaturalSpline),
+    "cc": stateful_transform(CyclicSpline),
+    "te": stateful_transform(Tensor),
 }

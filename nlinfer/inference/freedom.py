@@ -102,7 +102,9 @@ def _merge(stacks: Iterable[Stack]) -> list[Stack]:
     for stack in stacks:
         by_depth.setdefault(stack.y.shape[1], []).append(stack)
     return [
-        alike[0] if len(alike) == 1 else Stack(*(np.concatenate([one[i] for one in alike], -1) for i in range(3)), True)
+        alike[0]
+        if len(alike) == 1
+        else Stack._make([*(np.concatenate([one[i] for one in alike], -1) for i in range(3)), True])
         for alike in by_depth.values()
     ]
 

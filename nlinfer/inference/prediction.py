@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import matvec, transpose
+from nlinfer.core.linalg import matvec, transpose, weigh
 from nlinfer.core.losses import Binomial, Loss
 from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.covariance import Covariance, critical_value
@@ -46,7 +46,7 @@ def weighted_total(estimate: Estimate, rows: Rows, log: bool) -> Array:
         eta, jacobian = curve.expand(params, block)
         mean, slope = link.expand(eta)
         value, slope = (np.log(mean), slope / mean) if log else (mean, slope)
-        return (np.r_[(value * block.weights).sum(), matvec(jacobian, slope * block.weights)[0]],)
+        return (np.r_[weigh(value, block.weights).sum(), matvec(jacobian, weigh(slope, block.weights))[0]],)
 
     return rows.reduce(part)[0]
 

@@ -86,7 +86,7 @@ def _rotate(stack: Stack) -> Stack:
 
 def _by_weight(stack: Stack, limit: float) -> Iterator[Stack]:
     """Split a stack into its heavy units and its light ones."""
-    heavy = (stack.hat >= limit).any((0, 1))
+    heavy = np.asarray((stack.hat >= limit).any((0, 1)))
     if heavy.all():
         yield _rotate(stack)
     elif heavy.any():

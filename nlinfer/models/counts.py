@@ -36,7 +36,7 @@ class Poisson(Model):
         missing: str = "drop",
     ) -> None:
         self._read(endog, exog, missing, "counts", exposure=exposure, offset=offset, weights=weights, subset=subset)
-        if not any(self.sample.rows.map(lambda block: block.y.any())):
+        if self.sample.span == (0, 0):
             raise DataError(f"the response {self.endog_names!r} is zero in every row, so no rate can be estimated.")
         self._make_linear(LogPoisson())
 
@@ -68,7 +68,7 @@ class Logit(Model):
         missing: str = "drop",
     ) -> None:
         self._read(endog, exog, missing, "proportions", trials=trials, offset=offset, weights=weights, subset=subset)
-        if not all(self.sample.rows.reduce(lambda block: (block.y.sum(), (1 - block.y).sum()))):
+        if self.sample.span in ((0, 0), (1, 1)):
             raise DataError(
                 f"the response {self.endog_names!r} has the same outcome in every row, so no odds can be estimated."
             )

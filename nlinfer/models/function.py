@@ -87,7 +87,10 @@ def find_affine(caller: Caller, x: Array, start: Array) -> Array:
             for point in points:
                 step = trial * point * generator.uniform(0.5, 1.5, size)
                 zero, one, two = (caller(x, point * ~trial + i * step) for i in range(3))
-                if np.isfinite(two).all() and not np.abs(zero - 2 * one + two).max() <= 1e-11 * np.abs([zero, two]).max():
+                if (
+                    np.isfinite(two).all()
+                    and not np.abs(zero - 2 * one + two).max() <= 1e-11 * np.abs([zero, two]).max()
+                ):
                     break
                 evidence += np.abs(two - zero).max() > 1e-6 * np.abs(zero).max()
             else:
@@ -95,7 +98,9 @@ def find_affine(caller: Caller, x: Array, start: Array) -> Array:
     return affine
 
 
-def function_curve(func: Callable[..., Any], exog: Any, transposed: bool, held: Array, x: Array, start: Array) -> Function:
+def function_curve(
+    func: Callable[..., Any], exog: Any, transposed: bool, held: Array, x: Array, start: Array
+) -> Function:
     """Return the mean for a function, given a few rows `x` of the design and any `start`."""
     shape = "vector" if np.ndim(exog) == 1 else "columns" if transposed else "rows"
     caller = Caller(func, list(exog.columns) if isinstance(exog, pd.DataFrame) else shape, held)

@@ -71,7 +71,7 @@ class OLSSqrt(Model):
             if value is not None and not 0 < value < np.inf:
                 raise InputError(f"{name} must be a positive number; got {value!r}.")
         self._read(endog, exog, missing, weights=weights, subset=subset)
-        largest = float(max(self.sample.rows.map(lambda block: np.abs(block.y).max(initial=0))))
+        largest = max(map(abs, self.sample.span))
         if not (bound or largest):
             raise DataError(
                 f"the response {self.endog_names!r} is zero in every row, so it sets no bound. Check the column."

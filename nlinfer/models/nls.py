@@ -19,7 +19,7 @@ from nlinfer.errors import DataError, InputError, check_choice, listing
 from nlinfer.formula.curves import CurveFormula, describe_variance, read_variance
 from nlinfer.formula.expression import write
 from nlinfer.formula.frame import unknown_name
-from nlinfer.formula.reader import Formula
+from nlinfer.formula.reader import Formula, frame_arrays
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.models.base import Model
 from nlinfer.models.function import by_column, function_curve, parameter_names
@@ -133,9 +133,8 @@ class NLS(Model):
             if params:
                 raise InputError("params= needs a formula. Write the curve as one, and call nls.")
             arguments, transposed = parameter_names(func, start), by_column(endog, exog)  # type: ignore[arg-type]
-            self._read(endog, np.transpose(exog) if transposed else exog, missing, support, **options)
-            self.sample.transposed = transposed
-            mean = self._from_function(exog, arguments, start)
+            self._read(*frame_arrays(endog, exog, transposed), missing, support, **options)
+            mean = self._from_function(exog, transposed, arguments, start)
         self.problem = Problem(mean, self._loss, self.sample.rows)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
@@ -154,7 +153,7 @@ class NLS(Model):
         self._parameters, self.exog_names = parameters, list(parameters)
         self.terms = {name: slice(j, j + 1) for j, name in enumerate(parameters)}
 
-    def _from_function(self, exog: Any, arguments: list[str], start: Any) -> Mean:
+    def _from_function(self, exog: Any, transposed: bool, arguments: list[str], start: Any) -> Mean:
         assert self.func is not None
         for name in self.fixed.keys() - set(arguments):
             raise InputError("in fixed=, " + unknown_name(name, arguments, "parameter"))
@@ -165,7 +164,7 @@ class NLS(Model):
         x = self.sample.rows.sample(64).whole().x
         given = self._named("start", start)
         first = np.array([given.get(name, np.nan) for name in self.exog_names])
-        return function_curve(self.func, exog, self.sample.transposed, held, x, first)
+        return function_curve(self.func, exog, transposed, held, x, first)
 
     def _with_submodels(self, curve: Expression) -> Submodels:
         design = self.sample.reader.design
@@ -189,7 +188,9 @@ class NLS(Model):
         if name in self.fixed:
             raise InputError(f"{name!r} is fixed, so it cannot be in {role} as well. Remove one of the two.")
         if name not in self.exog_names and name not in self._parameters:
-            raise InputError(f"in {role}, " + unknown_name(name, dict.fromkeys([*self._parameters, *self.exog_names]), "parameter"))
+            raise InputError(
+                f"in {role}, " + unknown_name(name, dict.fromkeys([*self._parameters, *self.exog_names]), "parameter")
+            )
 
     def _bounds(self) -> Array | None:
         if not self._intervals:
@@ -222,7 +223,9 @@ class NLS(Model):
             self._check_known(role, name)
             low, high = self._intervals.get(name, (value, value))
             if not low <= value <= high:
-                raise InputError(f"the start of {name!r}, {value:g}, is outside its bounds ({low:g}, {high:g}). Change either.")
+                raise InputError(
+                    f"the start of {name!r}, {value:g}, is outside its bounds ({low:g}, {high:g}). Change either."
+                )
             if name in self.exog_names:
                 guess[self.exog_names.index(name)] = value
             elif isinstance(mean, Submodels):
@@ -239,7 +242,9 @@ class NLS(Model):
             Texts to put in for parameters. One that has a sub-model keeps its name.
         latex : bool
         """
-        return write(self._written, {name: f"{value:g}" for name, value in self.fixed.items()} | dict(values or {}), latex)
+        return write(
+            self._written, {name: f"{value:g}" for name, value in self.fixed.items()} | dict(values or {}), latex
+        )
 
     def facts(self) -> dict[str, Any]:
         facts = {
@@ -312,10 +317,8 @@ class NLS(Model):
         if self._variance is not None and isinstance(estimate, WeightedEstimate):
             notes.append(f"The variance is proportional to {describe_variance(self._variance, estimate.settings[0])}.")
         if problem.bounds is not None and (held := (params == problem.bounds).any(0)).any():
-            notes.append(
-                f"The estimate of {listing(np.array(self.exog_names, object)[held])} is on a bound, where Wald errors and "
-                "intervals do not hold. Use conf_int(method='profile'), or fixed=."
-            )
+            names = listing(np.array(self.exog_names, object)[held])
+            notes.append(f"The estimate of {names} is on a bound. Its interval stops there, and its test is cautious.")
         if other is not None and np.isfinite(other).all() and not estimate.undefined.any():
             changed = np.flatnonzero(np.abs(other - params) > 1e-2 * np.abs(params))
             start = ", ".join(f"{self.exog_names[j]!r}: {other[j]:.4g}" for j in changed)

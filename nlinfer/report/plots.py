@@ -132,7 +132,7 @@ def plot_fit(
     # On an axis of labels, each group has a slot of this width, over which its points are spread.
     slot = 0.6 / len(curves) if levels else 0
     places, y = places[shown] + slot * np.random.default_rng(0).uniform(-0.3, 0.3, len(shown)), scene.y[shown]
-    dots = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
+    dots: dict[str, Any] = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = scene.by is not None and scene.levels[scene.by] is not None
     if not grouped:
         ax.scatter(places, y, color=canvas.GREY, **dots)

@@ -60,7 +60,7 @@ class Intervals(Estimates):
             return self.bootstrap(**options).conf_int(alpha)
         ends = self.to_frame(alpha)[ENDS].set_axis([0, 1], axis=1)
         if method == "profile":
-            free = np.flatnonzero(self.problem.free)
+            free = np.flatnonzero(self.problem.free).tolist()
             with serial_blas():
                 for j in progress(free, len(free), "profile"):
                     ends.iloc[j] = self._profile(j).interval(alpha)
@@ -113,7 +113,7 @@ class Intervals(Estimates):
         DataFrame
             A row for each expression, with the columns of `to_frame`.
         """
-        options = {option: named.pop(option) for option in ("reps", "seed", "kind") if option in named}
+        options: dict[str, Any] = {option: named.pop(option) for option in ("reps", "seed", "kind") if option in named}
         _check_options(method, ("delta", "profile", "bootstrap"), options)
         derived = named_quantities(self, texts, named)
         if method == "bootstrap":

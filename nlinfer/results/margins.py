@@ -11,7 +11,8 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.rows import LocalRows
 from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
-from nlinfer.formula.frame import Column, Table, clean
+from nlinfer.formula.columns import Column, clean
+from nlinfer.formula.frame import Table
 from nlinfer.inference.prediction import weighted_total
 from nlinfer.report.summary import Summary
 from nlinfer.results.estimates import Estimates
@@ -26,7 +27,7 @@ _METHODS = {
 
 
 def _filled(name: str, value: Any, count: int) -> Column:
-    return clean(name, pd.Series([value]))[np.zeros(count, np.intp)]
+    return clean(name, pd.Series([value])).values[np.zeros(count, np.intp)]
 
 
 class _Scenario:
@@ -96,7 +97,7 @@ class _Scenario:
                 yield f"{name}[T.{level}]", mean - means[0]
         elif self._factors(name):
             warn(
-                f"The mean jumps as {name!r} moves, so it has no slope and is NaN. Make the steps a column of the data.",
+                f"The mean jumps as {name!r} moves, so its slope is NaN. Make the steps a column of the data.",
                 EstimationWarning,
             )
             yield name, np.full(self.estimate.problem.mean.size + 1, np.nan)

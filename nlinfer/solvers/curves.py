@@ -16,7 +16,7 @@ from nlinfer.solvers.solve import solve
 from nlinfer.solvers.starts import find_start, thin
 
 #: The rows that a search sees at first, and if that finds nothing sound.
-_SIZES = (400, 4000)
+_SIZES: tuple[int, ...] = (400, 4000)
 #: The iterations after which a start of the user's is given up for the search.
 _PATIENCE = 300
 
@@ -60,7 +60,7 @@ def polish(problem: Problem, start: Array, maxiter: int | None = None, tol: floa
         return solution
     for i in np.flatnonzero(~solution.converged & np.isfinite(solution.value) & (solution.iterations != maxiter)):
         index = np.array([i])
-        own = Solution(*(part[index] for part in (solution.params, solution.value, solution.converged, solution.iterations)), solution.history)
+        own = solution.members(index)
         solution = merge(solution, index, _settle_corner(problem.members(index), own, corners), np.ones(1, bool))
     return solution
 

@@ -12,7 +12,7 @@ from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.rows import Block
 
 _ARITHMETIC = ("+", "-", "*", "/", "neg")
-_INVERSES = {"exp": lambda t: np.log(np.abs(t)), "expm1": np.log1p, "log": np.exp, "log1p": np.expm1}
+_INVERSES: dict[str, Any] = {"exp": lambda t: np.log(np.abs(t)), "expm1": np.log1p, "log": np.exp, "log1p": np.expm1}
 
 
 class Dice:
@@ -131,7 +131,7 @@ class _Drawer:
         elif len(node.args) == 2:  # comparisons, minimum and maximum turn where their arguments meet
             first, second = sorted(node.args, key=self.urgency)
             self.aim(first, target if node.op in ("minimum", "maximum") else None)
-            level = self.at_row(evaluate(first, self.values)) if not self.unknown(first) else None
+            level: Any = self.at_row(evaluate(first, self.values)) if not self.unknown(first) else None
             self.aim(second, None if np.ndim(level) == 0 and not level else level * dice.uniform(0.999, 1.001))
         elif node.op in ("sin", "cos", "tan") and self.varies(node):
             # Up to the highest frequency that evenly spaced rows can tell from a lower one.
@@ -178,7 +178,9 @@ class _Drawer:
         if np.ndim(rest) and rest.shape[-1] > 1:
             # Far from zero, as calendar years are, it is the change between rows that matters.
             change = np.copysign(size - self.at_row(rest), size)
-            size = np.ptp(rest, axis=-1, keepdims=True) if angle else dice.pick(size, np.where(change == 0, size, change))
+            size = (
+                np.ptp(rest, axis=-1, keepdims=True) if angle else dice.pick(size, np.where(change == 0, size, change))
+            )
         return self.aim(last, (target / size) ** power, angle)
 
     def _sum(self, terms: list[tuple[Node, int]], target: Array | None, angle: bool) -> None:
@@ -246,7 +248,7 @@ def draw(curve: Curve, block: Block, dice: Dice, kept: Array, bounds: Array | No
             steps = np.count_nonzero(np.diff(block.x[..., 0, :]), axis=-1, keepdims=True)
             drawer.cycles = np.maximum(steps, 2)
         drawer.aim(curve.tree, drawer.at_row(block.y))
-    for j in np.flatnonzero(~curve.affine):
+    for j in np.flatnonzero(~curve.affine).tolist():
         if not drawn:
             drawer.assign(j, drawer.blind())
         elif len(kept):  # a share of blind draws covers forms that the walk misreads

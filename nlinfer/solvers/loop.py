@@ -46,6 +46,12 @@ class Solution:
     history: list[tuple[float, Array]] = field(default_factory=list)
     information: Array | None = None
 
+    def members(self, index: slice | Array) -> Solution:
+        """Select members of the batch."""
+        return Solution(
+            self.params[index], self.value[index], self.converged[index], self.iterations[index], self.history
+        )
+
 
 def choose(condition: Array, new: State, old: State) -> State:
     """Take each member's state from `new` where `condition` holds, and from `old` elsewhere."""

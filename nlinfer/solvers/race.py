@@ -34,7 +34,7 @@ class Race:
 
     def project(self, params: Array, weights: Array | None = None, passes: int = 1) -> State:
         """Solve for the affine parameters, under a quantile's working `weights`, which each pass renews."""
-        block, affine = self.block, np.flatnonzero(self.curve.affine)
+        block, affine = self.block, np.flatnonzero(self.curve.affine).tolist()
         params = params * ~self.curve.affine
         rest, basis = self.curve.slopes(params, block.x, affine)
         target = residual = block.y - rest
@@ -68,8 +68,8 @@ class Race:
     def _step(self, state: State) -> Array:
         """Return the damped Gauss-Newton step of the other parameters, given that the affine ones will follow."""
         params, affine = state["params"], self.curve.affine
-        count = np.count_nonzero(affine)
-        order = np.argsort(~affine, kind="stable")
+        count = int(affine.sum())
+        order = np.argsort(~affine, kind="stable").tolist()
         jacobian = self.curve.slopes(params, self.block.x, order)[1]
         weights = times(state.get("weights"), self.block.weights)
         matrix, pull = gram(jacobian, weights), matvec(jacobian, weigh(state["residual"], weights))
@@ -97,7 +97,11 @@ class Race:
                 keep = np.flatnonzero(going)
                 if not len(keep):
                     break
-                race, running, state = race.members(keep), running[keep], {key: part[keep] for key, part in state.items()}
+                race, running, state = (
+                    race.members(keep),
+                    running[keep],
+                    {key: part[keep] for key, part in state.items()},
+                )
             moved = state["params"] + race._step(state)
             trial = race.project(moved if self.bounds is None else np.clip(moved, *self.bounds), state.get("weights"))
             fall = 1 - trial["value"] / state["value"]

@@ -35,10 +35,12 @@ def _stand_in(curve: Curve, loss: Loss, block: Block, bounds: Array | None) -> R
     """Return a race whose optima lie close to those of `loss`, and that is defined for any mean."""
     block = arrange(block)
     if loss.known_scale and not isinstance(loss, Binomial):
-        real = 1.0 if block.weights is None else block.weights > 0
+        real = None if block.weights is None else block.weights > 0
         level = weigh(block.y, real).sum(-1, keepdims=True) / weigh(np.ones_like(block.y), real).sum(-1, keepdims=True)
         block = block._replace(weights=weigh(1 / (block.y + level), block.weights))
-    return Race(curve, block, bounds, loss.q if isinstance(loss, Quantile) else 0.5 if isinstance(loss, Huber) else None)
+    return Race(
+        curve, block, bounds, loss.q if isinstance(loss, Quantile) else 0.5 if isinstance(loss, Huber) else None
+    )
 
 
 def _take(params: Array, value: Array, order: Array) -> tuple[Array, Array]:
@@ -63,7 +65,7 @@ def _run(race: Race, params: Array, steps: int) -> tuple[Array, Array]:
 
 
 def _misfit(race: Race, params: Array) -> tuple[Array, Array]:
-    """Return how much a fit misses each row, and whether neighbouring rows miss alike, as they do at a false optimum."""
+    """Return how much a fit misses each row, and whether neighbours miss alike, as they do at a false optimum."""
     weights = race.block.weights
     residual = np.nan_to_num(race.project(params, passes=4)["residual"], posinf=0, neginf=0)
     real = np.ones(residual.shape) if weights is None else np.broadcast_to(weights > 0, residual.shape)
@@ -107,14 +109,15 @@ def _round(race: Race, seed: int, count: int, runners: int, known: Array, attent
 
 
 def _search(race: Race, known: Array, count: int, runners: int) -> Array:
-    members, hard = len(known), np.count_nonzero(~race.curve.affine)
+    members, hard = len(known), int(np.sum(~race.curve.affine))
     weights, shape = race.block.weights, (members, race.block.y.shape[-1])
     attention = np.ones(shape) if weights is None else np.broadcast_to(weights > 0, shape).astype(float)
-    found = _round(race, 0, count, runners, known, attention)
+    params, value = _round(race, 0, count, runners, known, attention)
     if not np.isnan(known).all():  # a poor guess must not hide the optimum
-        found = tuple(np.concatenate(pair, 1) for pair in zip(found, _round(race, 0, count, runners, known * np.nan, attention)))
-    leaders, values = _best(*(np.concatenate([part, part], 1) for part in found), LEADERS)
-    agreed = np.count_nonzero(found[1] <= values[:, :1] * (1 + 1e-4), axis=1) >= 3
+        blind = _round(race, 0, count, runners, known * np.nan, attention)
+        params, value = np.hstack([params, blind[0]]), np.hstack([value, blind[1]])
+    leaders, values = _best(np.hstack([params, params]), np.hstack([value, value]), LEADERS)
+    agreed = np.count_nonzero(value <= values[:, :1] * (1 + 1e-4), axis=1) >= 3
     running, idle = np.arange(members), np.where(agreed, 1, 0)
     for seed in range(1, 8 + 4 * hard):
         attention, patterned = _misfit(race.members(running), leaders[running, 0])
@@ -135,7 +138,7 @@ def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: 
 
     `known`, ``(members, p)``, holds any guesses, and NaN elsewhere.
     """
-    hard = np.count_nonzero(~curve.affine)
+    hard = int(np.sum(~curve.affine))
     count, runners = min(64 * 2**hard, 1024), min(12 * hard, 48)
     if not isinstance(curve, Expression):
         count, runners = 4 * count, runners // 2 + 4

@@ -28,8 +28,10 @@ def _size(mean: Mean, params: Array, block: Block) -> Array:
     return size if block.weights is None else np.where(block.weights > 0, size, np.nan)
 
 
-def learn_cutoff(problem: Problem, solution: Solution, maxiter: int | None, tol: float | None) -> tuple[Problem, Solution]:
-    """Alternate Huber's fit with the median absolute residual until they agree; return the cutoff frozen in the problem."""
+def learn_cutoff(
+    problem: Problem, solution: Solution, maxiter: int | None, tol: float | None
+) -> tuple[Problem, Solution]:
+    """Alternate Huber's fit with the median absolute residual until they agree; freeze the cutoff in the problem."""
     cutoff = np.full(len(solution.params), np.nan)
     for _ in range(_ROUNDS):
         median, largest = problem.rows.quantiles(partial(_size, problem.mean, solution.params), [0.5, 1]).T
@@ -127,7 +129,9 @@ def learn_variance(
         end = polish(replace(part, rows=rows), own, maxiter, tol)
         step = end.params - own
         # Weights that swing back and forth are damped.
-        turn = np.sum(step * last[running] / (own * own + 1e-300), -1) < -0.5 * np.sum(last[running] ** 2 / (own * own + 1e-300), -1)
+        turn = np.sum(step * last[running] / (own * own + 1e-300), -1) < -0.5 * np.sum(
+            last[running] ** 2 / (own * own + 1e-300), -1
+        )
         pace[running[turn]] /= 2
         params[running], last[running] = own + pace[running] * step, step
         running = running[(np.abs(step) > 1e-9 * np.abs(own)).any(-1) & (end.iterations > 0) & np.isfinite(end.value)]

@@ -55,7 +55,12 @@ def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: 
     curve, whole = mean.curve, rows.whole()
     count, limits = len(curve.columns), mean.limits if np.isfinite(mean.limits).any() else None
     known = np.array(
-        [[guess[at][0] if own is None else guess[at] @ whole.x[own].mean(-1) for own, at in zip(mean.designs, mean.places, strict=True)]]
+        [
+            [
+                guess[at][0] if own is None else guess[at] @ whole.x[own].mean(-1)
+                for own, at in zip(mean.designs, mean.places, strict=True)
+            ]
+        ]
     )
     plain = whole._replace(x=whole.x[:count])
     pooled = _labelled(curve, problem, thin(LocalRows(plain), size), limits, known)[0]
@@ -109,7 +114,9 @@ def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]
     block = thin(pilot.rows, size)
     if isinstance(mean, Submodels):
         members = (_own_rows(pilot.rows.whole().members(slice(i, i + 1))) for i in range(batch))
-        starts = np.array([_submodel_starts(problem, mean, rows, own, size) for rows, own in zip(members, guess, strict=True)])
+        starts = np.array(
+            [_submodel_starts(problem, mean, rows, own, size) for rows, own in zip(members, guess, strict=True)]
+        )
     else:
         assert isinstance(mean, Curve)
         starts = search(mean, problem.loss, block, problem.bounds, guess)
