@@ -6,6 +6,7 @@ import importlib
 import inspect
 import warnings
 from collections.abc import Collection
+from numbers import Real
 from types import ModuleType
 
 
@@ -53,7 +54,7 @@ def check_choice(name: str, value: object, valid: Collection[object]) -> None:
 
 def check_fraction(name: str, value: float) -> None:
     """Refuse a level or a quantile outside (0, 1)."""
-    if not 0 < value < 1:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise InputError(f"{name} must lie strictly between 0 and 1, such as 0.05 for 5%; got {value!r}.")
 
 

@@ -149,12 +149,13 @@ class Quantile(Loss):
         The quantile, strictly between 0 and 1.
     """
 
-    q: float
+    q: Any
     name = "quantile"
     multiple = 1.0
 
     def __post_init__(self) -> None:
-        check_fraction("q", self.q)
+        for q in np.ravel(self.q).tolist():
+            check_fraction("q", q)
 
     def expand(self, y: Array, eta: Array) -> Terms:
         error = eta - y

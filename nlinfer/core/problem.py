@@ -52,7 +52,7 @@ class Problem:
 
     def members(self, index: slice | Array) -> Problem:
         """Select members of the batch."""
-        return replace(self, rows=self.rows.members(index))
+        return replace(self, loss=self.loss.members(index), rows=self.rows.members(index))
 
     def pin(self, which: Array | int, values: Array | float) -> Problem:
         """Hold some parameters at given values."""

@@ -47,7 +47,7 @@ class Block(NamedTuple):
         """Select rows."""
         return Block._make(None if part is None else part[..., index] for part in self)
 
-    def members(self, index: slice | Array) -> Block:
+    def members(self, index: int | slice | Array) -> Block:
         """Select members of the batch."""
         return Block._make(
             part[index] if part is not None and part.ndim > 1 + (name == "x") else part
@@ -110,6 +110,11 @@ class Rows(ABC):
     def sizes(self) -> Array:
         """Each member's number of rows, without padding."""
         return np.array([self.count])
+
+    @property
+    def grouped(self) -> bool:
+        """Whether the rows carry groups."""
+        return self.sample(self.count if self.count <= 4096 else 1).whole().groups is not None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,21 +12,18 @@ from scipy import special
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.losses import Quantile
-from nlinfer.core.rows import Block, LocalRows
+from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.inference.covariance import Covariance
-from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.estimate import Estimate, refit
 from nlinfer.inference.residuals import mean_response, score_rows
 from nlinfer.inference.simulation import simulator
 from nlinfer.inference.whitening import leverage, leverage_factor
-from nlinfer.solvers.solve import solve
 
 KINDS = ("pairs", "cluster", "block", "wild", "parametric")
 
 #: The most entries in the Jacobians of one batch: enough to outweigh the interpreter, and to stay in cache.
 _BATCH_ENTRIES = 2**18
-#: Replicates are found to this fraction of the residuals' length, far below the noise of resampling.
-_TOLERANCE = 1e-7
 
 #: Given a generator and a count, returns that many replicates of the parameters.
 Draw = Callable[[np.random.Generator, int], Array]
@@ -41,23 +37,11 @@ def resampled_units(block: Block, kind: str) -> Array:
     return position if block.groups is None or kind in ("pairs", "parametric") else block.groups
 
 
-def _refit(estimate: Estimate, block: Block, count: int) -> Array:
-    """Solve each member of `block`, with NaN for what it does not determine."""
-    # Alone, a replicate has no batch axis, so its rows are cut into blocks.
-    problem = replace(estimate.problem, rows=LocalRows(block.members(0) if count == 1 else block))  # type: ignore[arg-type]
-    solution = solve(problem, estimate.params.repeat(count, 0), 300, _TOLERANCE)
-    with np.errstate(all="ignore"):
-        found = identify(problem, solution)
-    # Without its baseline level, a replicate changes the meaning of every parameter in the tie.
-    lost = found.null.any(-2) | ~solution.converged[:, None]
-    return np.where(lost, np.nan, found.params)
-
-
 def _resample(estimate: Estimate, block: Block, units: Array, rng: np.random.Generator, count: int) -> Array:
     size = units.max() + 1
     picks = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
     times_picked = np.bincount(picks.ravel(), minlength=count * size).reshape(count, size).astype(float)
-    return _refit(estimate, block._replace(weights=weigh(times_picked[:, units], block.weights)), count)
+    return refit(estimate, block._replace(weights=weigh(times_picked[:, units], block.weights)), count)
 
 
 def _multipliers(units: Array, rng: np.random.Generator, count: int) -> Array:
@@ -83,7 +67,7 @@ def _wild(estimate: Estimate, block: Block, units: Array) -> Draw:
             errors = 2 * np.where(below, -loss.q, 1 - loss.q) * np.abs(residual)
         else:
             errors = _multipliers(units, rng, count) * residual
-        return _refit(estimate, block._replace(y=mean + errors), count)
+        return refit(estimate, block._replace(y=mean + errors), count)
 
     return draw
 
@@ -92,7 +76,7 @@ def _sampler(estimate: Estimate, kind: str, scale: float) -> Draw:
     block = estimate.problem.rows.whole()
     if kind == "parametric":
         responses = simulator(estimate, block, scale)
-        return lambda rng, count: _refit(estimate, block._replace(y=responses(rng, count)), count)
+        return lambda rng, count: refit(estimate, block._replace(y=responses(rng, count)), count)
     units = resampled_units(block, kind)
     return _wild(estimate, block, units) if kind == "wild" else partial(_resample, estimate, block, units)
 

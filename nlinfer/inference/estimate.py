@@ -12,8 +12,9 @@ from nlinfer.core.linalg import EPS, diagonal, dot, transpose, vecmat, weigh
 from nlinfer.core.losses import Loss, Squared
 from nlinfer.core.means import Mean
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block, Rows
+from nlinfer.core.rows import Block, LocalRows, Rows
 from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.solve import solve
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class Estimate:
             return np.count_nonzero(self.problem.free & ~self.aliased, axis=-1)
         return np.count_nonzero(diagonal(self.whitener), axis=-1)
 
+    def members(self, index: slice | Array) -> Estimate:
+        """Select members of the batch."""
+        arrays = {name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        parts = {name: getattr(self, name).members(index) for name in ("problem", "solution", "informative")}
+        return replace(self, **parts, **arrays)
+
     def determines(self, contrasts: Array, by_convention: bool = True) -> Array:
         """Mark the `contrasts`, ``(batch, c, p)``, that the data determine.
 
@@ -116,3 +123,16 @@ def identify(problem: Problem, solution: Solution) -> Estimate:
         whitener, receding, norms = _factor(replace(problem, rows=informative), params)
         null = np.where(aliased[..., None], null, receding)
     return Estimate(problem, solution, informative, whitener, null, aliased, EPS * dot(np.abs(params), norms))
+
+
+def refit(estimate: Estimate, block: Block, count: int) -> Array:
+    """Solve a single fit's problem on each of `count` members of `block`, with NaN for what one does not determine."""
+    # Alone, a replicate has no batch axis, so its rows are cut into blocks.
+    problem = replace(estimate.problem, rows=LocalRows(block.members(0) if count == 1 else block))
+    # The tolerance is far below the noise of resampling.
+    solution = solve(problem, estimate.params.repeat(count, 0), 300, 1e-7)
+    with np.errstate(all="ignore"):
+        found = identify(problem, solution)
+    # Without its baseline level, a replicate changes the meaning of every parameter in the tie.
+    lost = found.null.any(-2) | ~solution.converged[:, None]
+    return np.where(lost, np.nan, found.params)

@@ -16,6 +16,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import dot, gram, transpose
 from nlinfer.core.rows import Block
+from nlinfer.inference.covariance import unit_length
 from nlinfer.inference.units import Stack, Units
 from nlinfer.inference.whitening import leverage_factor
 
@@ -210,3 +211,18 @@ class BellMcCaffrey:
         """
         assert self.light is not None
         return np.asarray(sum(self.light.map(_envelope_pass)))
+
+
+@dataclass(frozen=True)
+class StackedFreedom:
+    """Hotelling's degrees of freedom for `count` fits on one design, from the least of any restriction's own."""
+
+    single: BellMcCaffrey
+    count: int
+    description = BellMcCaffrey.description
+
+    def __call__(self, directions: Array) -> tuple[Array, Array]:
+        batch, tests, q, _ = directions.shape
+        pieces = unit_length(directions.reshape(batch, tests * q * self.count, 1, -1))
+        eta = np.fmin.reduce(self.single(pieces)[0].reshape(batch, tests, -1), -1)
+        return eta - q + 1, (eta - q + 1) / eta

@@ -35,11 +35,6 @@ class Reference(NamedTuple):
         return float(f_tail(max(statistic, 0) / self.divisor, self.df_num, self.df_denom))
 
 
-def clustered(estimate: Estimate) -> bool:
-    """Whether the fit's rows carry cluster codes."""
-    return estimate.problem.rows.sample(1).whole().groups is not None
-
-
 def _orthonormal(covariance: Covariance, jacobian: Array) -> tuple[Array, Array]:
     """Return the combinations of restrictions that are orthonormal when whitened, and those directions."""
     directions = covariance.directions(jacobian)

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import dot, gram, inverse, weigh
+from nlinfer.core.linalg import diagonal, dot, gram, inverse, scale_rows, weigh
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.covariance import Covariance, FixedFreedom
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.sandwich import Meat, assemble
+from nlinfer.inference.ties import MOST_ROWS, tie_spacing, widen
 from nlinfer.inference.whitening import whitening
 from nlinfer.solvers.interior import solve_program
-from nlinfer.solvers.quantile import linearize
 from nlinfer.solvers.solve import solve
 
 DESCRIPTIONS = {
@@ -29,7 +30,9 @@ DESCRIPTIONS = {
     "ker": "Powell's kernel sandwich",
 }
 
-Density = Callable[[Block], Array]
+Residuals = Callable[[Block], Array]
+#: Maps a block, and its whitened design, to each row's density.
+Density = Callable[[Block, Array], Any]
 
 
 def _residuals(mean: Mean, params: Array, blur: Array, block: Block) -> Array:
@@ -50,7 +53,8 @@ def _bandwidth(q: float, nobs: Array) -> Array:
     return width / 2 ** np.maximum(np.ceil(np.log2(width / min(q, 1 - q))), 0)
 
 
-def _kernel(estimate: Estimate, q: float, residuals: Density, robust: bool) -> Density:
+def _window(estimate: Estimate, q: float, residuals: Residuals) -> tuple[Array, Array]:
+    """Return a robust scale of the residuals and Powell's bandwidth in that unit, each ``(batch, 1)``."""
     rows, nobs = estimate.problem.rows, estimate.nobs
 
     def moments(block: Block) -> tuple[Array, Array]:
@@ -60,17 +64,33 @@ def _kernel(estimate: Estimate, q: float, residuals: Density, robust: bool) -> D
     total, squares = rows.reduce(moments)
     deviation = np.sqrt((squares - total**2 / nobs) / (nobs - 1))
     quartiles = np.diff(rows.quantiles(residuals, [0.25, 0.75]))[:, 0] / 1.34
-    h = _bandwidth(q, nobs)
-    width = (special.ndtri(q + h) - special.ndtri(q - h)) * np.where(
-        quartiles > 0, np.minimum(deviation, quartiles), deviation
-    )
-    width = (width / 3 if robust else width)[:, None]
-    height = (nobs / (nobs - estimate.rank) if robust else np.ones(1))[:, None] / (np.sqrt(2 * np.pi) * width)
+    scale, h = np.where(quartiles > 0, np.minimum(deviation, quartiles), deviation), _bandwidth(q, nobs)
+    return scale[:, None], (special.ndtri(q + h) - special.ndtri(q - h))[:, None]
 
-    def density(block: Block) -> Array:
-        values = residuals(block)
-        # The rows that the fit interpolates would overstate the density.
-        return np.where(np.isnan(values) | (robust & (values == 0)), 0, height * np.exp(-0.5 * (values / width) ** 2))
+
+def _gaussian(values: Array, width: Array) -> Array:
+    return np.where(np.isnan(values), 0, np.exp(-0.5 * (values / width) ** 2) / (np.sqrt(2 * np.pi) * width))
+
+
+def _powell(estimate: Estimate, q: float, residuals: Residuals) -> Density:
+    scale, width = _window(estimate, q, residuals)
+    return lambda block, x: _gaussian(residuals(block), scale * width)
+
+
+def _adaptive(estimate: Estimate, q: float, residuals: Residuals, spacing: Array) -> Density:
+    """Return the default kernel: a third of Powell's width, but wider at high leverage or than the gap between ties."""
+    scale, width = _window(estimate, q, residuals)
+    share, tied, gap = (estimate.rank / estimate.nobs)[:, None], np.isfinite(spacing)[:, None], spacing[:, None]
+
+    def density(block: Block, x: Array) -> Array:
+        values, reach = residuals(block), scale * width / 3
+        # A narrow window often holds none of the few rows that a rare level rests on.
+        extra = np.clip(4 * (np.einsum("...pm,...pm->...m", x, x) - 2 * share), 0, 1)
+        reach = np.sqrt((reach + scale * extra) ** 2 + (extra * values / 2) ** 2)
+        if tied.any():
+            reach = np.fmax(reach, weigh(gap / 2, block.weights))
+        # The rows that the fit interpolates would overstate the density, unless they are ties.
+        return _gaussian(values, reach) * ((values != 0) | tied) / (1 - share * ~tied)
 
     return density
 
@@ -84,14 +104,14 @@ def _difference_quotient(estimate: Estimate, q: float) -> Density:
             ends[index] = solve(replace(problem.members(index), loss=Quantile(level)), estimate.params[index]).params
     mean, floor = problem.mean, 1e-9 * (estimate.solution.value / estimate.nobs)[:, None]
 
-    def density(block: Block) -> Array:
+    def density(block: Block, x: Array) -> Array:
         spread = weigh(mean.value(high, block) - mean.value(low, block), block.weights)
         return np.where(spread > floor, 2 * h[:, None] / spread, 0)
 
     return density
 
 
-def _sparsity(rows: Rows, residuals: Density, q: float, rank: int) -> float:
+def _sparsity(rows: Rows, residuals: Residuals, q: float, rank: int) -> float:
     """Return the slope of the residuals' quantile function, from those nearest zero."""
     nobs = int(rows.sizes[0])
     count = max(rank + 1, int(np.ceil(nobs * _hall_sheather(q, np.array(nobs))))) + 1
@@ -106,50 +126,63 @@ def _sparsity(rows: Rows, residuals: Density, q: float, rank: int) -> float:
     return solve_program(Block(near, np.vander(np.arange(len(near)) / (nobs - rank), 2).T), 0.5).params[0, 0]
 
 
-def quantile_covariance(estimate: Estimate, q: float, name: str, dependent: Callable[..., Meat]) -> Covariance:
-    """Return ``q (1 - q) H^-1 X'X H^-1``, where H weights each row by its density."""
-    problem, params, whitener = estimate.problem, estimate.params, estimate.whitener
-    mean, rank = problem.mean, estimate.rank
+def _residuals_of(estimate: Estimate) -> Residuals:
     blur = (20 * estimate.noise / np.sqrt(estimate.nobs))[:, None]
-    residuals = partial(_residuals, mean, params, blur)
-    density: Density
-    with np.errstate(all="ignore"):
-        if name == "iid":
-            slopes = [
-                _sparsity(
-                    problem.rows.members(slice(i, i + 1)),
-                    partial(_residuals, mean, params[i : i + 1], blur[i]),
-                    q,
-                    rank[i],
-                )
-                for i in range(len(params))
-            ]
-            density = partial(_constant, 1 / np.array(slopes))
-        elif name == "nid":
-            density = _difference_quotient(estimate, q)
-        else:
-            density = _kernel(estimate, q, residuals, name != "ker")
+    return partial(_residuals, estimate.problem.mean, estimate.params, blur)
 
-    if name not in DESCRIPTIONS:
-        whiten = whitening(estimate)
-        return assemble(
-            estimate,
-            name,
-            dependent(lambda block: whiten(block)._replace(weights=weigh(density(block), block.weights))),
-        )
+
+def _constant(estimate: Estimate, q: float) -> Density:
+    alone = (estimate.members(slice(i, i + 1)) for i in range(len(estimate.params)))
+    slopes = np.array([[_sparsity(one.problem.rows, _residuals_of(one), q, one.rank[0])] for one in alone])
+    return lambda block, x: np.ones(block.y.shape[-1]) / slopes
+
+
+def design_sums(estimate: Estimate, density: Density) -> tuple[Array, ...]:
+    """Return X'X and X' diag(f) X of the weighted design, in the estimate's whitened coordinates."""
+    mean, params, whitener = estimate.problem.mean, estimate.params, estimate.whitener
 
     def part(block: Block) -> tuple[Array, Array]:
-        x = whitener @ linearize(mean, params, block).x
-        return gram(x), gram(x, density(block))
+        x = scale_rows(whitener @ mean.expand(params, block)[1], None if block.weights is None else block.weights**0.5)
+        return gram(x, block.weights), gram(x, weigh(density(block, x), block.weights))
 
-    meat, curvature = problem.rows.reduce(part)
-    bread = inverse(curvature)
-    informative = np.isfinite(curvature).all((-1, -2)) & (
-        estimate.solution.value > 20 * estimate.noise * np.sqrt(estimate.nobs)
-    )
+    return estimate.problem.rows.reduce(part)
+
+
+def _independent(estimate: Estimate, q: float, name: str, density: Density) -> Covariance:
+    meat, curvature = design_sums(estimate, density)
+    bread, rounding = inverse(curvature), 20 * estimate.noise * np.sqrt(estimate.nobs)
+    informative = np.isfinite(curvature).all((-1, -2)) & (estimate.solution.value > rounding)
     middle = np.where(informative[:, None, None], q * (1 - q) * bread @ meat @ bread, np.nan)
-    return Covariance(estimate, name, DESCRIPTIONS[name], middle, bread, FixedFreedom(estimate.nobs - rank))
+    # A direction in which no row shows any density has no error to give.
+    blind = np.eye(meat.shape[-1]) * (diagonal(meat) != 0)[:, None] - bread @ curvature
+    freedom = FixedFreedom(estimate.nobs - estimate.rank)
+    return Covariance(estimate, name, DESCRIPTIONS[name], middle, bread, freedom, gram(blind * (np.abs(blind) > 1e-4)))
 
 
-def _constant(value: Array, block: Block) -> Array:
-    return value[:, None] * np.ones(block.y.shape[-1])
+@np.errstate(all="ignore")
+def quantile_covariance(estimate: Estimate, q: float, name: str, dependent: Callable[..., Meat]) -> Covariance:
+    """Return ``H^-1 M H^-1``, where H weights each row by its density.
+
+    M is ``q (1 - q) X'X``, or for dependent rows what `dependent` makes of a function that whitens them.
+    """
+    residuals = _residuals_of(estimate)
+    if name == "iid":
+        return _independent(estimate, q, name, _constant(estimate, q))
+    if name == "nid":
+        return _independent(estimate, q, name, _difference_quotient(estimate, q))
+    if name == "ker":
+        return _independent(estimate, q, name, _powell(estimate, q, residuals))
+    spacing, whiten = tie_spacing(estimate, q, residuals), whitening(estimate)
+    density = _adaptive(estimate, q, residuals, spacing)
+
+    def curved(block: Block) -> Block:
+        white = whiten(block)
+        return white._replace(weights=weigh(density(block, white.x), block.weights))
+
+    result = (
+        _independent(estimate, q, name, density) if name == "robust" else assemble(estimate, name, dependent(curved))
+    )
+    tied = np.isfinite(spacing + result.middle.sum((-1, -2)))
+    if tied.any() and estimate.problem.rows.count > MOST_ROWS:
+        return replace(result, description=f"{result.description}, smoothed over the response's heavy ties")
+    return widen(result, q, np.flatnonzero(tied)) if tied.any() else result

@@ -137,11 +137,6 @@ def _condense(block: Block) -> Iterator[Block]:
         yield Block(y.reshape(len(y), -1), x.reshape(*x.shape[:2], -1), groups=np.tile(codes[0], y.shape[1]))
 
 
-def is_clustered(rows: Rows) -> bool:
-    """Whether the rows carry groups."""
-    return rows.sample(_FEW if rows.count <= _FEW else 1).whole().groups is not None
-
-
 def _codes(block: Block) -> Array:
     return np.asarray(block.groups)
 

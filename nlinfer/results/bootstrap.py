@@ -12,7 +12,6 @@ from nlinfer.core.restrictions import Quantities
 from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
 from nlinfer.inference import bootstrap
 from nlinfer.inference.covariance import critical_value
-from nlinfer.inference.hypotheses import clustered
 from nlinfer.results.estimates import Estimates
 from nlinfer.results.quantities import delta_frame, named_quantities
 
@@ -39,7 +38,7 @@ class Bootstrap:
 
     def __init__(self, results: Estimates, reps: int, seed: Any, kind: str | None) -> None:
         check_reps(reps, 2)
-        has_clusters = clustered(results.estimate)
+        has_clusters = results.problem.rows.grouped
         if kind is None:
             kind = "cluster" if has_clusters else "block" if results.cov_type == "HAC" else "pairs"
         check_choice("kind", kind, bootstrap.KINDS)

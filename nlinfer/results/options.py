@@ -13,7 +13,6 @@ from nlinfer.errors import DataError, InputError, check_choice
 from nlinfer.inference.choice import covariance
 from nlinfer.inference.covariance import Covariance
 from nlinfer.inference.estimate import Estimate
-from nlinfer.inference.units import is_clustered
 
 if TYPE_CHECKING:
     from nlinfer.models.base import Model
@@ -66,7 +65,7 @@ def with_clusters(model: Model, estimate: Estimate, cluster: Any) -> Estimate:
                 f"every fitted row is in the one cluster {labels.tolist()[0]!r}, and errors come from differences "
                 "between clusters. Cluster by a finer grouping, or leave out cluster."
             )
-    elif estimate.problem.rows is model.sample.rows or not is_clustered(estimate.problem.rows):
+    elif estimate.problem.rows is model.sample.rows or not estimate.problem.rows.grouped:
         return estimate
 
     def regroup(rows: Rows) -> Rows:
