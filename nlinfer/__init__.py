@@ -1,13 +1,14 @@
 """Inference for linear and nonlinear regression under L2, LAD and Poisson losses."""
 
-import importlib
-from typing import Any
-
-from nlinfer import datasets, errors, losses
+from nlinfer import datasets, errors, losses, teaching
 from nlinfer.models.counts import Logit, Poisson
+from nlinfer.models.kernel import SVR, KernelRidge
 from nlinfer.models.linear import OLS, OLSSqrt
+from nlinfer.models.nls import NLS
 from nlinfer.models.quantile import LAD, QuantReg
+from nlinfer.report.table import table
 from nlinfer.results import Results
+from nlinfer.results.comparison import anova
 
 __version__ = "0.1.0"
 
@@ -17,41 +18,34 @@ lad = LAD.from_formula
 quantreg = QuantReg.from_formula
 poisson = Poisson.from_formula
 logit = Logit.from_formula
+nls = NLS.from_formula
+kernel_ridge = KernelRidge.from_formula
+svr = SVR.from_formula
 
 __all__ = [
     "LAD",
+    "NLS",
     "OLS",
+    "SVR",
+    "KernelRidge",
     "Logit",
     "OLSSqrt",
     "Poisson",
     "QuantReg",
     "Results",
+    "anova",
     "datasets",
     "errors",
+    "kernel_ridge",
     "lad",
     "logit",
     "losses",
+    "nls",
     "ols",
     "ols_sqrt",
     "poisson",
     "quantreg",
+    "svr",
+    "table",
+    "teaching",
 ]
-
-_LAZY = {
-    "NLS": "models.nls",
-    "KernelRidge": "models.kernel",
-    "SVR": "models.kernel",
-    "anova": "results.comparison",
-    "table": "report.table",
-}
-_FORMULAS = {"nls": "NLS", "kernel_ridge": "KernelRidge", "svr": "SVR"}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _FORMULAS:
-        return __getattr__(_FORMULAS[name]).from_formula
-    if name in _LAZY:
-        return getattr(importlib.import_module(f"nlinfer.{_LAZY[name]}"), name)
-    if name == "teaching":
-        return importlib.import_module("nlinfer.teaching")
-    raise AttributeError(f"module 'nlinfer' has no attribute {name!r}")

@@ -58,6 +58,12 @@ def check_fraction(name: str, value: float) -> None:
         raise InputError(f"{name} must lie strictly between 0 and 1, such as 0.05 for 5%; got {value!r}.")
 
 
+def check_positive(name: str, value: float | None) -> None:
+    """Refuse a setting that is given, and is not a positive number."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < float("inf")):
+        raise InputError(f"{name} must be a positive number; got {value!r}.")
+
+
 def listing(items: Collection[object], limit: int = 8) -> str:
     """Quote the first few of `items` for a message."""
     shown = ", ".join(repr(item) for item in list(items)[:limit])

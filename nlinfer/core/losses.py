@@ -13,7 +13,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.links import Identity, Link, Log, LogOdds, SignedSqrt
-from nlinfer.errors import InputError, check_fraction
+from nlinfer.errors import check_fraction, check_positive
 
 _TINY = 1e-300
 
@@ -123,14 +123,14 @@ class Huber(Loss):
     tuning: ClassVar[float] = 1.345
 
     def __post_init__(self) -> None:
-        if np.ndim(self.cutoff) == 0 and not 0 < self.cutoff < np.inf:
-            raise InputError(f"Huber's cutoff must be a positive number; got {self.cutoff!r}.")
+        if np.ndim(self.cutoff) == 0:
+            check_positive("Huber's cutoff", self.cutoff)
 
     def members(self, index: slice | Array) -> Huber:
         if np.ndim(self.cutoff) == 0:
             return self
         chosen = self.cutoff[index]
-        return Huber(chosen.item() if chosen.size == 1 else chosen)
+        return Huber(chosen.item() if chosen.size == 1 and chosen.item() > 0 else chosen)
 
     def expand(self, y: Array, eta: Array) -> Terms:
         error = eta - y

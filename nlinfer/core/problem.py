@@ -50,6 +50,11 @@ class Problem:
         """Mark the parameters that are not pinned."""
         return np.ones(self.mean.size, bool) if self.bounds is None else self.bounds[0] < self.bounds[1]
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether its only bounds, if any, are pins."""
+        return self.bounds is None or bool(np.isinf(self.bounds[:, self.free]).all())
+
     def members(self, index: slice | Array) -> Problem:
         """Select members of the batch."""
         return replace(self, loss=self.loss.members(index), rows=self.rows.members(index))

@@ -70,13 +70,25 @@ def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
     return functools.reduce(lambda total, part: tuple(map(operator.add, total, part)), parts)
 
 
+def spread_positions(count: int, size: int) -> Array:
+    """Draw one of `count` positions from each of `size` stretches, which sorted or periodic data cannot bias."""
+    if size >= count:
+        return np.arange(count)
+    return ((np.arange(size) + np.random.default_rng(0).random(size)) * (count / size)).astype(np.intp)
+
+
 class Rows(ABC):
     """All the rows of a problem, wherever they are kept.
 
-    A function given to these methods may travel to another process, so it must not hold the rows.
+    A function given to these methods may travel to another process, without any object that `holds_data`.
     """
 
+    holds_data = True
     count: int
+
+    @abstractmethod
+    def each(self, function: Callable[[LocalRows], T]) -> list[T]:
+        """Apply `function` to each partition: rows that are in one process's memory together."""
 
     @abstractmethod
     def map(self, function: Callable[[Block], T]) -> Iterable[T]:
@@ -149,6 +161,9 @@ class LocalRows(Rows):
         starts = range(0, self.count, self._length)
         return parallel_map(lambda start: function(self._source.take(slice(start, start + self._length))), starts)
 
+    def each(self, function: Callable[[LocalRows], T]) -> list[T]:
+        return [function(self)]
+
     def collect(self, function: Callable[[Block], Array]) -> Array:
         """Join a per-row value over all rows."""
         return np.concatenate(list(self.map(function)), axis=-1)
@@ -164,9 +179,7 @@ class LocalRows(Rows):
     def sample(self, size: int) -> LocalRows:
         if size >= self.count:
             return self
-        # One row from each stretch: sorted or periodic data cannot bias it.
-        jitter = np.random.default_rng(0).random(size)
-        return LocalRows(self.take(((np.arange(size) + jitter) * (self.count / size)).astype(np.intp)))
+        return LocalRows(self.take(spread_positions(self.count, size)))
 
     def whole(self) -> Block:
         return self._source if self._single and isinstance(self._source, Block) else self.take(slice(None))

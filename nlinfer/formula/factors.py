@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from nlinfer.formula.frame import Table, as_array, unknown_name
 from nlinfer.formula.python import Code
 from nlinfer.formula.transforms import MAX_COLUMNS, Labelled
 
-#: Yields the data in pieces, afresh on each call.
-Chunks = Callable[[], Iterable[Table]]
+#: Applies a function to each piece of the data.
+Sweep = Callable[[Callable[[Table], list[Any]]], list[list[Any]]]
 
 
 class Factor:
@@ -196,22 +197,31 @@ class Factor:
                 same = len(rows) == 1  # some sound functions cannot take a single row
             if not same:
                 raise FormulaError(
-                    f"cannot predict with {self.label!r}: it no longer gives the fitted rows their values, so it "
+                    f"cannot use {self.label!r} on other rows: it gives some fitted rows new values, so it "
                     "depends on the other rows or on something that has changed. Use center, standardize or fixed "
                     "cut points, or compute that column in the data."
                 )
 
 
-def memorize(factors: Iterable[Factor], chunks: Chunks) -> None:
+def _feed(waiting: list[tuple[Factor, Code]], table: Table) -> list[Any]:
+    """Return each factor's next transform, taught by these rows."""
+    learners = [code.transforms[len(code.states)][0]() for _, code in waiting] if len(table.index) else []
+    for (factor, code), learner in zip(waiting, learners, strict=False):
+        with factor._explained(table):
+            code.run(table, learner)
+    return learners
+
+
+def memorize(factors: Iterable[Factor], sweep: Sweep) -> None:
     """Teach the factors' transforms, inner ones first, with one sweep of the data for each depth."""
     waiting = [(factor, factor.code) for factor in factors if factor.code]
     while waiting := [(factor, code) for factor, code in waiting if len(code.states) < len(code.transforms)]:
-        learners = [code.transforms[len(code.states)][0]() for _, code in waiting]
-        for table in chunks():
-            for (factor, code), learner in zip(waiting, learners, strict=True) if len(table.index) else ():
-                with factor._explained(table):
-                    code.run(table, learner)
-        for (factor, code), learner in zip(waiting, learners, strict=True):
+        taught = [learners for learners in sweep(partial(_feed, waiting)) if learners]
+        if not taught:
+            raise DataError("no rows are left to fit: every row is incomplete or left out.")
+        for (factor, code), (learner, *others) in zip(waiting, zip(*taught, strict=True), strict=True):
             with factor._explained(None):
+                for other in others:
+                    learner.merge(other)
                 learner.memorize_finish()
             code.states.append(vars(learner))

@@ -158,6 +158,11 @@ class Frame:
         return (chosen == 1) & present
 
 
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask collection."""
+    return hasattr(type(data), "__dask_graph__")
+
+
 def as_frame(data: Any) -> Frame:
     """Return any table of data as a `Frame`."""
     return data if isinstance(data, Frame) else Frame(data)

@@ -15,8 +15,8 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import DataError, FormulaError, InputError, check_choice
 from nlinfer.formula.columns import is_number
 from nlinfer.formula.design import Coded, Design
-from nlinfer.formula.factors import Chunks, Factor, memorize
-from nlinfer.formula.frame import Frame, Table, as_frame
+from nlinfer.formula.factors import Factor, Sweep, memorize
+from nlinfer.formula.frame import Frame, Table, as_frame, is_dask
 from nlinfer.formula.terms import parse
 
 
@@ -70,6 +70,8 @@ class Arrays:
 
 def frame_arrays(endog: Any, exog: Any, transposed: bool = False) -> tuple[Arrays, Frame]:
     """Put a response and a design in one frame, with statsmodels' default names."""
+    if is_dask(endog) or is_dask(exog):
+        raise InputError("this constructor takes arrays in memory. For a Dask DataFrame, call from_formula.")
     if isinstance(endog, str):
         raise InputError(f"this constructor takes arrays. For the formula {endog!r}, call from_formula.")
     table, named = frame_exog(np.transpose(exog) if transposed else exog)
@@ -137,11 +139,6 @@ class Reader:
         """The response, and then the design's factors."""
         return [self.response, *self.design.factors.values()]
 
-    @property
-    def stateful(self) -> list[tuple[type, Factor]]:
-        """Each stateful transform's class, with its factor. A class that `streams` does not keep the rows it sees."""
-        return [(kind, factor) for factor in self.factors for kind in factor.transforms]
-
     def table(self, data: Any, per_row: Mapping[str, Any], fitting: bool = True) -> tuple[Table, Array | None, int]:
         """Return the usable rows, their positions (None for all), and how many were incomplete.
 
@@ -183,9 +180,9 @@ class Reader:
                 table.refuse_infinite(name.rstrip("="), column)
         return table, positions, int(np.count_nonzero(wanted)) - len(table.index)
 
-    def memorize(self, chunks: Chunks) -> None:
+    def memorize(self, sweep: Sweep) -> None:
         """Teach the stateful transforms from all the usable rows. This comes first."""
-        memorize(self.factors, chunks)
+        memorize(self.factors, sweep)
 
     def examples(self, table: Table) -> Array:
         """Return the positions of rows that between them show every level of every factor."""

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block, LocalRows, Rows
-from nlinfer.errors import DataError, FormulaError, InputError, listing
+from nlinfer.errors import DataError, FormulaError, listing
 from nlinfer.formula.columns import warn_of_case
-from nlinfer.formula.frame import Frame, Table, as_array, as_frame
-from nlinfer.formula.reader import Arrays, Reader, Specification, frame_exog
+from nlinfer.formula.factors import Factor
+from nlinfer.formula.frame import Frame, as_array, as_frame, is_dask
+from nlinfer.formula.new import NewRows, new_frame, new_roles
+from nlinfer.formula.reader import Arrays, Reader, Specification
+
+T = TypeVar("T")
 
 
-def _outside_columns(reader: Reader, count: int) -> dict[str, Any]:
+def outside_columns(reader: Reader, count: int) -> dict[str, Any]:
     """Return the caller's variables that have a value for each row, and so must follow the rows as columns do."""
     found = {}
     for factor in reader.factors:
@@ -39,8 +43,7 @@ class Sample:
     Attributes
     ----------
     reader : Reader
-        The learned response and design.
-    rows : Rows
+        The response and the design.
     table : Table
         The cleaned columns of those rows.
     dropped : int
@@ -49,27 +52,60 @@ class Sample:
         For each per-row argument given, its column's name, or None if it came as values.
     """
 
-    rows: Rows
+    holds_data = True
+    _arrays: Arrays | None = None
 
-    def __init__(
-        self, specification: Specification, data: Any, per_row: Mapping[str, Any], support: str, missing: str
-    ) -> None:
-        self._frame = frame = as_frame(data)
-        self._arrays = specification if isinstance(specification, Arrays) else None
-        self.reader = Reader(*specification.resolve(frame.columns), support, missing)
-        if outside := _outside_columns(self.reader, len(frame)):
-            frame = frame.assign(outside)
-            self.reader = Reader(*specification.resolve(frame.columns), support, missing)
+    def __init__(self, reader: Reader, frame: Frame, per_row: Mapping[str, Any]) -> None:
+        self.reader, self._frame = reader, frame
         self.sources = {role: value if isinstance(value, str) else None for role, value in per_row.items()}
-        self.table, self._positions, self.dropped = self.reader.table(frame, per_row)
-        if not len(self.table.index):
-            raise DataError(self._why_empty())
-        self.reader.memorize(lambda: [self.table])
-        self._hold(self.reader.learn(self.table))
+        self.table, self._positions, self.dropped = reader.table(frame, per_row)
 
-    def _hold(self, block: Block) -> None:
-        self._block = block
-        self.rows = self._local = LocalRows(block)
+    @staticmethod
+    def learn(
+        specification: Specification, data: Any, per_row: Mapping[str, Any], support: str, missing: str
+    ) -> Sample:
+        """Read any table, and learn the design from its usable rows."""
+        if is_dask(data):
+            from nlinfer.formula.partitioned import PartitionedSample
+
+            return PartitionedSample(specification, data, per_row, support, missing)
+        frame = as_frame(data)
+        reader = Reader(*specification.resolve(frame.columns), support, missing)
+        if outside := outside_columns(reader, len(frame)):
+            frame = frame.assign(outside)
+            reader = Reader(*specification.resolve(frame.columns), support, missing)
+        sample = Sample(reader, frame, per_row)
+        sample._arrays = specification if isinstance(specification, Arrays) else None
+        if not len(sample.table.index):
+            raise DataError(sample._why_empty())
+        reader.memorize(lambda feed: [feed(sample.table)])
+        sample.learn_design()
+        return sample
+
+    def learn_design(self) -> None:
+        """Learn the factors' levels and the coding of the terms from these rows."""
+        self._block = self.reader.learn(self.table)
+
+    @cached_property
+    def _block(self) -> Block:
+        return self.reader.block(self.table)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows as arrays."""
+        return self._local
+
+    @cached_property
+    def _local(self) -> LocalRows:
+        return self.with_groups(None)
+
+    def with_groups(self, codes: Array | None) -> LocalRows:
+        """Return the rows, with `codes` as their groups."""
+        return LocalRows(self._block._replace(groups=codes))
+
+    def usable(self, data: pd.DataFrame) -> pd.DataFrame:
+        """Return the usable rows of the frame that was read."""
+        return data if self._positions is None else data.iloc[self._positions]
 
     def _why_empty(self) -> str:
         if not len(self._frame):
@@ -82,18 +118,28 @@ class Sample:
             reasons.append(f"{len(self._frame) - self.dropped} have zero weight or are outside the subset")
         return f"no rows are left to fit: of {len(self._frame)}, {', and '.join(reasons)}."
 
-    @property
+    @cached_property
     def span(self) -> tuple[float, float]:
         """The least and the greatest response."""
         return float(self._block.y.min()), float(self._block.y.max())
 
-    def take(self, positions: Array) -> Sample:
-        """Return the sample of some of the fitted rows, with the design as all of them taught it."""
-        sample = copy.copy(self)
+    def select(self, by: Any, label: Any) -> Sample:
+        """Return the sample of one group's rows, with the design as all the rows taught it."""
+        codes, labels = self.labels("by", by)
+        positions, sample = np.flatnonzero(codes == labels.get_loc(label)), Sample.__new__(Sample)
+        vars(sample).update({name: getattr(self, name) for name in ("reader", "sources", "_frame", "_arrays")})
         sample.table, sample.dropped = self.table.take(positions), 0
         sample._positions = positions if self._positions is None else self._positions[positions]
-        sample._hold(self._block._replace(x=None).take(positions)._replace(x=self._block.x.take(positions)))
+        sample._block = self._block._replace(x=None).take(positions)._replace(x=self._block.x.take(positions))
         return sample
+
+    def by_group(
+        self, by: Any, cluster: Any, many: Callable[[LocalRows, Array], T], one: Callable[[Rows], T]
+    ) -> list[tuple[pd.Index, T]]:
+        """Return groups' labels with ``many(rows, codes)`` of their rows, or ``one(rows)`` if they exceed memory."""
+        codes, labels = self.labels("by", by)
+        clusters = None if cluster is None else self.labels("cluster", cluster)[0]
+        return [(labels, many(self.with_groups(clusters), codes))]
 
     def labels(self, role: str, value: Any) -> tuple[Array, pd.Index]:
         """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""
@@ -117,82 +163,45 @@ class Sample:
     def _covers_fitted_rows(self, value: Any) -> bool:
         if isinstance(value, pd.Series) and self._frame.labelled:
             return bool(value.index.equals(self.table.index))
-        return np.shape(value)[:1] == (self.rows.count,)
+        return np.shape(value)[:1] == self.table.index.shape
 
-    def grouped(self, role: str, value: Any) -> tuple[Rows, pd.Index]:
-        """Return the rows with codes 0..G-1 as their `groups`, and the sorted labels, of a per-row argument."""
-        codes, labels = self.labels(role, value)
-        return LocalRows(self._block._replace(groups=codes)), labels
+    def clustered(self, cluster: Any) -> tuple[Rows, pd.Index]:
+        """Return the rows with codes 0..G-1 of their clusters as groups, and the sorted labels."""
+        codes, labels = self.labels("cluster", cluster)
+        return self.with_groups(codes), labels
 
-    def series(self, function: Callable[[Block], Array], name: str | None = None) -> pd.Series:
+    def series(self, function: Callable[[Block], Array]) -> pd.Series:
         """Return a value for each fitted row."""
-        return pd.Series(self._local.collect(function), self.table.index, name=name, copy=False)
+        return pd.Series(self._local.collect(function), self.table.index, copy=False)
+
+    def predict(self, function: Callable[[Block], Array], data: Any, per_row: Mapping[str, Any]) -> pd.Series:
+        """Return a value for each of the `new_rows`, lazily for a Dask DataFrame; NaN where an input is missing."""
+        if is_dask(data):
+            from nlinfer.formula.partitioned import lazy_predict
+
+            self.check_repeatable()
+            return lazy_predict(self.reader, function, data, new_roles(self.sources, data.columns, per_row))
+        new = self.new_rows(data, per_row)
+        return new.series(new.rows.collect(function))
 
     def new_rows(self, data: Any, per_row: Mapping[str, Any]) -> NewRows:
-        """Read rows to predict at, or the fitted rows if `data` is None.
-
-        A per-row argument that is not given is read from the column that the fit used, if it is there.
-        """
-        given = {role: value for role, value in per_row.items() if value is not None}
-        if data is None and not given:
-            return NewRows(self._local, self.table, None, self.table.index)
-        if data is None:
-            frame = Frame(pd.DataFrame(self.table.columns, self.table.index))
-            columns: Mapping[str, Any] = {role: f"{role}=" for role in self.sources}
-        else:
-            frame, columns = self._new_frame(data), self.sources
-            for label, factor in self.reader.design.factors.items():
-                factor.check_repeatable(self.table, self._block.x.values[label])
-        for role in per_row:
-            if role not in given and columns.get(role) in frame.columns:
-                given[role] = columns[role]
-            needed = role in ("exposure", "offset")
-            if needed and (role in given) != (role in self.sources):
-                column = f", or include the column {self.sources[role]!r}" if self.sources.get(role) else ""
-                raise InputError(
-                    f"the model has no {role}, so none can be given."
-                    if role in given
-                    else f"the model has an {role}, so a prediction needs one. Pass {role}={column}."
-                )
-        table, positions, _ = self.reader.table(frame, given, fitting=False)
-        return NewRows(LocalRows(self.reader.block(table, fitting=False)), table, positions, frame.index)
+        """Read rows to predict at, or the fitted rows if `data` is None."""
+        if data is not None:
+            self.check_repeatable()
+            frame = self._new_frame(data)
+            return NewRows.read(self.reader, frame, new_roles(self.sources, frame.columns, per_row))
+        table = self.table
+        if all(value is None for value in per_row.values()):
+            return NewRows(self._local, table, None, table.index)
+        roles = new_roles({role: f"{role}=" for role in self.sources}, table.columns, per_row)
+        return NewRows.read(self.reader, Frame(pd.DataFrame(table.columns, table.index)), roles)
 
     def _new_frame(self, data: Any) -> Frame:
-        """Read a table, one row as a dict or a Series, or bare values in the order of the model's columns."""
-        names = self.reader.design.inputs
-        if isinstance(data, pd.Series) and set(names) <= set(map(str, data.index[:1000])):
-            return Frame(pd.DataFrame([data.to_dict()], [0 if data.name is None else data.name]))
-        if isinstance(data, Mapping):
-            single = all(np.ndim(value) == 0 for value in data.values())
-            return Frame({name: [value] for name, value in data.items()} if single else data)
-        records = isinstance(data, list) and data and isinstance(data[0], Mapping)
-        records = records or (isinstance(data, np.ndarray) and data.dtype.names)
-        if records or (self._arrays is None and (len(names) != 1 or hasattr(data, "columns"))):
-            return as_frame(data)
-        if self._arrays is not None and self._arrays.transposed:
-            data = np.transpose(data)
-        if not isinstance(data, pd.Series) and np.ndim(data) < 2 and np.size(data) == len(names):
-            data = np.reshape(data, (1, -1))
-        table, named = frame_exog(data)
-        by_name = self._arrays is None or self._arrays.named or set(names) <= set(table.columns)
-        if not (named and by_name):
-            if table.shape[1] != len(names):
-                raise DataError(f"the new rows have {table.shape[1]} columns, but the model reads {listing(names)}.")
-            table.columns = names
-        frame = Frame(table, views=True)
-        frame.labelled = isinstance(data, (pd.Series, pd.DataFrame))
-        return frame
+        return new_frame(data, self.reader.design.inputs, self._arrays)
 
-
-class NewRows:
-    """Complete rows to predict at, and their places among all the rows given."""
-
-    def __init__(self, rows: LocalRows, table: Table, positions: Array | None, index: pd.Index) -> None:
-        self.rows, self.table, self._positions, self.index = rows, table, positions, index
-
-    def series(self, values: Array, name: str | None = None) -> pd.Series:
-        """Label a value for each complete row, with NaN for the others."""
-        if self._positions is not None:
-            values, complete = np.full(len(self.index), np.nan), values
-            values[self._positions] = complete
-        return pd.Series(values, self.index, name=name, copy=False)
+    def check_repeatable(self, others: Iterable[Factor] = ()) -> None:
+        """Refuse code in the design, or in `others`, that gives a row another value in other company."""
+        for label, factor in self.reader.design.factors.items():
+            factor.check_repeatable(self.table, self._block.x.values[label])
+        for factor in others:
+            factor.check_repeatable(self.table, factor.values(self.table))

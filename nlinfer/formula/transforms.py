@@ -42,20 +42,16 @@ def _floats(x: Any) -> Array:
 class Standardize:
     """Subtract the fitted rows' mean, and divide by their standard deviation."""
 
-    #: Whether it learns from pieces of the data without keeping them.
-    streams = True
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: Any = 0.0
-        self.squares: Any = 0.0
-
     def memorize_chunk(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> None:
         x = _floats(x)
-        mean, share = x[0] + (x - x[0]).mean(0), len(x) / (self.count + len(x))
-        self.squares = self.squares + ((x - mean) ** 2).sum(0) + (mean - self.mean) ** 2 * self.count * share
-        self.mean = self.mean + (mean - self.mean) * share
-        self.count += len(x)
+        self.count, self.mean = len(x), x[0] + (x - x[0]).mean(0)
+        self.squares = ((x - self.mean) ** 2).sum(0)
+
+    def merge(self, other: Standardize) -> None:
+        """Take in what another learned from other rows."""
+        gap, share = other.mean - self.mean, other.count / (self.count + other.count)
+        self.squares = self.squares + other.squares + gap**2 * self.count * share
+        self.count, self.mean = self.count + other.count, self.mean + gap * share
 
     def memorize_finish(self) -> None:
         pass
@@ -77,18 +73,14 @@ class Center(Standardize):
 class Summary:
     """Keep a summary such as ``x.mean()`` at its value in the fitted rows."""
 
-    def __init__(self) -> None:
-        self.values: list[Any] = []
-
     def memorize_chunk(self, value: Any) -> None:
-        self.values.append(value if np.ndim(value) == 0 else None)
+        self.value = value if np.ndim(value) == 0 else None
 
     def memorize_finish(self) -> None:
-        if len(self.values) > 1 and self.values[0] is not None:
-            raise ValueError("such a summary needs all the rows at once. Use center, standardize or a number.")
+        pass
 
     def transform(self, value: Any) -> Any:
-        return value if self.values[0] is None else self.values[0]
+        return value if self.value is None else self.value
 
 
 class _Spline:
@@ -153,14 +145,6 @@ def _recurrence(nodes: Array, masses: Array, count: int) -> tuple[Array, Array]:
 class Poly:
     """Polynomials up to a total `degree` in one or several variables, orthonormal in each, as in R."""
 
-    streams = True
-
-    def __init__(self) -> None:
-        self.degree, self.raw = 1, False
-        self.origins: list[float] = []
-        self.seen: list[list[tuple[Array, Array]]] = []
-        self.recurrences: list[tuple[Array, Array]] = []
-
     @staticmethod
     def _arguments(args: tuple[Any, ...], degree: Any) -> tuple[list[Array], int]:
         if degree is None and len(args) > 1 and np.ndim(args[-1]) == 0:
@@ -174,11 +158,13 @@ class Poly:
 
     def memorize_chunk(self, *args: Any, degree: int | None = None, raw: bool = False) -> None:
         variables, self.degree = self._arguments(args, degree)
-        self.raw = raw
-        if raw:
-            return
-        self.origins = self.origins or [x[0] for x in variables]
-        self.seen.append([self._summarize(x - origin) for x, origin in zip(variables, self.origins, strict=True)])
+        self.raw, self.origins = raw, [x[0] for x in variables]
+        self.seen = [] if raw else [np.array(self._summarize(x - x[0])) for x in variables]
+
+    def merge(self, other: Poly) -> None:
+        """Take in what another learned from other rows."""
+        for i, (nodes, masses) in enumerate(other.seen):
+            self.seen[i] = np.hstack([self.seen[i], [nodes + (other.origins[i] - self.origins[i]), masses]])
 
     def _summarize(self, x: Array) -> tuple[Array, Array]:
         """Return a few weighted nodes with the same moments as `x`: its Gauss quadrature rule."""
@@ -190,9 +176,9 @@ class Poly:
         return nodes, len(x) * vectors[0] ** 2
 
     def memorize_finish(self) -> None:
-        for chunks in zip(*self.seen, strict=True):
-            nodes, masses = np.concatenate(chunks, axis=1)
-            distinct = len(np.unique(nodes))
+        self.recurrences = []
+        for nodes, masses in self.seen:
+            distinct = 1 + np.count_nonzero(np.diff(np.sort(nodes)) > 1e-14 * np.ptp(nodes))
             if distinct <= self.degree:
                 raise FormulaError(
                     f"poly of degree {self.degree} needs more than {self.degree} distinct values, but a variable "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from nlinfer.errors import InputError, check_choice
 from nlinfer.inference.covariance import Covariance, FixedFreedom
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.freedom import BellMcCaffrey, StackedFreedom
-from nlinfer.inference.quantile import DESCRIPTIONS, design_sums, quantile_covariance
+from nlinfer.inference.quantile import DESCRIPTIONS, design_sums, quantile_covariance, score_whitening
 from nlinfer.inference.sandwich import Meat, assemble, classical, independent_meat, serial_meat
 from nlinfer.inference.units import Units
 from nlinfer.inference.whitening import whitening
@@ -63,7 +62,10 @@ def covariance(
     The `settings` are statsmodels' ``maxlags`` and ``use_correction``, for "HAC" and "cluster".
     """
     loss, name = estimate.problem.loss, _name(estimate, cov_type, estimate.problem.rows.grouped)
-    meat = partial(_meat, estimate, name, **settings)
+
+    def meat(whiten: Callable[[Block], Block]) -> Meat:
+        return _meat(estimate, name, whiten, **settings)
+
     if isinstance(loss, Quantile):
         result = quantile_covariance(estimate, loss.q, name, meat)
     elif name in ("nonrobust", "quasi"):
@@ -90,7 +92,7 @@ def joint_covariance(parts: Sequence[Covariance], **settings: Any) -> Covariance
             solution=replace(estimate.solution, params=np.vstack([one.params for one in estimates])),
             whitener=estimate.whitener.repeat(len(parts), 0),
         )
-        meat = _meat(batch, first.name, whitening(batch), joint=True, **settings).matrix[0]
+        meat = _meat(batch, first.name, score_whitening(batch, levels), joint=True, **settings).matrix[0]
 
     def diagonal_blocks(matrices: Iterable[Array]) -> Array:
         return block_diag(*(matrix[0] for matrix in matrices))[None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,9 @@ class Estimate:
 
     def members(self, index: slice | Array) -> Estimate:
         """Select members of the batch."""
-        arrays = {name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)
+        }
         parts = {name: getattr(self, name).members(index) for name in ("problem", "solution", "informative")}
         return replace(self, **parts, **arrays)
 

@@ -85,7 +85,7 @@ def _adaptive(estimate: Estimate, q: float, residuals: Residuals, spacing: Array
     def density(block: Block, x: Array) -> Array:
         values, reach = residuals(block), scale * width / 3
         # A narrow window often holds none of the few rows that a rare level rests on.
-        extra = np.clip(4 * (np.einsum("...pm,...pm->...m", x, x) - 2 * share), 0, 1)
+        extra = np.clip(3 * (np.einsum("...pm,...pm->...m", x, x) - 2 * share), 0, 1)
         reach = np.sqrt((reach + scale * extra) ** 2 + (extra * values / 2) ** 2)
         if tied.any():
             reach = np.fmax(reach, weigh(gap / 2, block.weights))
@@ -137,6 +137,27 @@ def _constant(estimate: Estimate, q: float) -> Density:
     return lambda block, x: np.ones(block.y.shape[-1]) / slopes
 
 
+def score_whitening(estimate: Estimate, q: Array | float) -> Callable[[Block], Block]:
+    """Return `whitening`, in which rows on the fit share the slope that balances the others, whatever their rounding."""
+    residuals, whiten = _residuals_of(estimate), whitening(estimate)
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        values = residuals(block)
+        pull = (values > 0) * q + (values < 0) * (q - 1)
+        return weigh(pull, block.weights).sum(-1, keepdims=True), weigh(values == 0, block.weights).sum(
+            -1, keepdims=True
+        )
+
+    pull, count = estimate.problem.rows.reduce(sums)
+    balance = np.clip(-pull / np.where(count > 0, count, 1), q - 1, q)
+
+    def balanced(block: Block) -> Block:
+        white, root = whiten(block), None if block.weights is None else np.sqrt(block.weights)
+        return white._replace(y=np.where(residuals(block) == 0, weigh(balance, root), white.y))
+
+    return balanced
+
+
 def design_sums(estimate: Estimate, density: Density) -> tuple[Array, ...]:
     """Return X'X and X' diag(f) X of the weighted design, in the estimate's whitened coordinates."""
     mean, params, whitener = estimate.problem.mean, estimate.params, estimate.whitener
@@ -172,16 +193,17 @@ def quantile_covariance(estimate: Estimate, q: float, name: str, dependent: Call
         return _independent(estimate, q, name, _difference_quotient(estimate, q))
     if name == "ker":
         return _independent(estimate, q, name, _powell(estimate, q, residuals))
-    spacing, whiten = tie_spacing(estimate, q, residuals), whitening(estimate)
+    spacing = tie_spacing(estimate, q, residuals)
     density = _adaptive(estimate, q, residuals, spacing)
 
-    def curved(block: Block) -> Block:
+    def curved(whiten: Callable[[Block], Block], block: Block) -> Block:
         white = whiten(block)
         return white._replace(weights=weigh(density(block, white.x), block.weights))
 
-    result = (
-        _independent(estimate, q, name, density) if name == "robust" else assemble(estimate, name, dependent(curved))
-    )
+    if name == "robust":
+        result = _independent(estimate, q, name, density)
+    else:
+        result = assemble(estimate, name, dependent(partial(curved, score_whitening(estimate, q))))
     tied = np.isfinite(spacing + result.middle.sum((-1, -2)))
     if tied.any() and estimate.problem.rows.count > MOST_ROWS:
         return replace(result, description=f"{result.description}, smoothed over the response's heavy ties")

@@ -141,10 +141,6 @@ def _codes(block: Block) -> Array:
     return np.asarray(block.groups)
 
 
-def _each(rows: Rows, function: Callable[[LocalRows], T]) -> list[T]:
-    return [function(rows)] if isinstance(rows, LocalRows) else rows.each(function)  # type: ignore[attr-defined]
-
-
 def _tally(rows: LocalRows) -> Array:
     """Count each member's rows in each cluster, ``(batch, G)``."""
     if len(rows.sizes) == 1 and rows.sizes[0] == rows.count:
@@ -213,7 +209,7 @@ class Units:
         """Return the units, counting the rows of any clusters."""
         if not clustered:
             return cls(rows, whiten, size)
-        tallies = _each(rows, _tally)
+        tallies = rows.each(_tally)
         width = max(tally.shape[1] for tally in tallies)
         return cls(rows, whiten, size, [np.pad(tally, [(0, 0), (0, width - tally.shape[1])]) for tally in tallies])
 
@@ -241,7 +237,7 @@ class Units:
         passes = gathered // _GATHERED + 1
         for turn in range(passes):
             due = totals * (np.arange(len(totals)) % passes == turn)
-            results, pieces = zip(*_each(self.rows, partial(_visit_part, visit, whiten, due, self.size)), strict=True)
+            results, pieces = zip(*self.rows.each(partial(_visit_part, visit, whiten, due, self.size)), strict=True)
             yield from itertools.chain(*results)
             if any(pieces):
                 with np.errstate(all="ignore"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -19,7 +21,7 @@ from nlinfer.errors import DataError, InputError, check_choice, listing
 from nlinfer.formula.reader import Formula, frame_arrays
 from nlinfer.formula.sample import Sample
 from nlinfer.inference.estimate import Estimate, identify
-from nlinfer.models import regularized
+from nlinfer.models import groups, regularized
 from nlinfer.results import Results
 from nlinfer.results.options import choose_covariance
 from nlinfer.solvers import methods
@@ -79,7 +81,7 @@ class FormulaModel:
         specification, data = (endog, exog) if hasattr(endog, "resolve") else frame_arrays(endog, exog)
         given = {role: value for role, value in per_row.items() if value is not None}
         self.formula: str | None = getattr(specification, "text", None)
-        self.sample = Sample(specification, data, given, support, missing)
+        self.sample = Sample.learn(specification, data, given, support, missing)
         self.endog_names = self.sample.reader.response.label
 
     def __repr__(self) -> str:
@@ -105,7 +107,15 @@ class Model(FormulaModel):
     exog_names: list[str]
     terms: dict[str, slice]
 
+    fit_by = groups.fit_by
     fit_regularized = regularized.fit_regularized
+    regularization_path = regularized.regularization_path
+
+    def _on(self, sample: Sample, **changes: Any) -> Model:
+        """Return this model for other rows, with any other `changes` to its problem."""
+        model = copy.copy(self)
+        model.sample, model.problem = sample, replace(self.problem, rows=sample.rows, **changes)
+        return model
 
     def _make_linear(self, loss: Loss) -> None:
         design = self.sample.reader.design
@@ -130,6 +140,9 @@ class Model(FormulaModel):
     def facts(self) -> dict[str, Any]:
         """Return the settings that a summary shows."""
         return {}
+
+    def check_single(self) -> None:
+        """Refuse a model that stands for several problems, where one is needed."""
 
     def relative_variance(self, estimate: Estimate, mean: Array) -> Array | float:
         """Return how a fitted variance function scales the variance of a response with this `mean`."""

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from nlinfer.core.losses import SqrtSquared, Squared
-from nlinfer.errors import DataError, EstimationWarning, InputError, warn
+from nlinfer.errors import DataError, EstimationWarning, check_positive, warn
 from nlinfer.inference.estimate import Estimate
 from nlinfer.models.base import Model
 
@@ -67,9 +65,8 @@ class OLSSqrt(Model):
         subset: Any = None,
         missing: str = "drop",
     ) -> None:
-        for name, value in (("bound", bound), ("alpha", alpha)):
-            if value is not None and not 0 < value < np.inf:
-                raise InputError(f"{name} must be a positive number; got {value!r}.")
+        check_positive("bound", bound)
+        check_positive("alpha", alpha)
         self._read(endog, exog, missing, weights=weights, subset=subset)
         largest = max(map(abs, self.sample.span))
         if not (bound or largest):

@@ -167,7 +167,7 @@ class NLS(Model):
         return function_curve(self.func, exog, transposed, held, x, first)
 
     def _with_submodels(self, curve: Expression) -> Submodels:
-        design = self.sample.reader.design
+        design, self._probe = self.sample.reader.design, self.sample.rows.sample(4096).whole().x
         blocks = dict(zip(self._submodels, design.terms[1:], strict=True))
         self.exog_names, self.terms = [], {}
         designs: list[slice | None] = []
@@ -203,7 +203,7 @@ class NLS(Model):
             elif isinstance(mean, Submodels):
                 # A coefficient that is the parameter's whole value in some row has the parameter's bounds.
                 j = self._parameters.index(name)
-                x = self.sample.rows.sample(4096).whole().x[mean.designs[j]]
+                x = self._probe[mean.designs[j]]
                 alone = ((x == 1) & (np.count_nonzero(x, axis=0) == 1)).any(-1)
                 bounds[:, mean.places[j]][:, alone] = np.array(interval)[:, None]
         return bounds
@@ -229,8 +229,8 @@ class NLS(Model):
             if name in self.exog_names:
                 guess[self.exog_names.index(name)] = value
             elif isinstance(mean, Submodels):
-                place, x = mean.places[self._parameters.index(name)], self.sample.rows.sample(4096).whole().x
-                guess[place] = lift(mean, x, np.full((len(self._parameters), 1), value))[place]
+                place = mean.places[self._parameters.index(name)]
+                guess[place] = lift(mean, self._probe, np.full((len(self._parameters), 1), value))[place]
         return guess
 
     def equation(self, values: Mapping[str, str] | None = None, latex: bool = False) -> str:

@@ -85,6 +85,7 @@ def plot_fit(
     alpha: float = 0.05,
     logx: bool = False,
     label: str | None = None,
+    points: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the data, the fitted mean and its pointwise bands.
@@ -109,6 +110,8 @@ def plot_fit(
         Use a logarithmic axis. Zeros are still shown, at its left end.
     label : str, optional
         The fit's name in the legend, for several fits on one `ax`.
+    points : bool
+        Whether to draw the data.
     ax : matplotlib Axes, optional
 
     Returns
@@ -134,12 +137,12 @@ def plot_fit(
     places, y = places[shown] + slot * np.random.default_rng(0).uniform(-0.3, 0.3, len(shown)), scene.y[shown]
     dots: dict[str, Any] = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = scene.by is not None and scene.levels[scene.by] is not None
-    if not grouped:
+    if points and not grouped:
         ax.scatter(places, y, color=canvas.GREY, **dots)
     for i, (group, grid, curve) in enumerate(zip(scene.groups, grids, curves, strict=True)):
         shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
-        if grouped:
+        if points and grouped:
             own = scene.members(group)[shown]
             ax.scatter(places[own] + shift, y[own], color=canvas.color(series), marker=canvas.marker(series), **dots)
         if levels:

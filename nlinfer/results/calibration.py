@@ -12,7 +12,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.losses import Binomial
 from nlinfer.errors import DataError, EstimationWarning, FormulaError, InputError, check_choice, listing, warn
-from nlinfer.formula.sample import NewRows
+from nlinfer.formula.new import NewRows
 from nlinfer.inference import calibration
 from nlinfer.inference.prediction import fitted_mean
 from nlinfer.results.estimates import Estimates

@@ -16,6 +16,7 @@ from nlinfer.inference import likelihood
 from nlinfer.inference.covariance import Covariance, critical_value, f_tail
 from nlinfer.inference.sandwich import pearson
 from nlinfer.results.options import choose_covariance
+from nlinfer.solvers.loop import Solution
 
 if TYPE_CHECKING:
     from nlinfer.models.base import Model
@@ -23,14 +24,32 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound="Estimates")
 
 
-def wald_frame(labels: Any, estimates: Array, errors: Array, df: Array, alpha: float) -> pd.DataFrame:
-    """Return the table of estimates, tests against zero and intervals that every result shares."""
+def wald_frame(
+    labels: Any, estimates: Array, errors: Array, df: Array, alpha: float, bounds: Array | None = None
+) -> pd.DataFrame:
+    """Return the table of estimates, tests against zero and intervals that every result shares.
+
+    An interval stops at any `bounds`. The true value cannot lie beyond, so no coverage is lost.
+    """
     with np.errstate(all="ignore"):
         statistic, margin = estimates / errors, critical_value(df, alpha) * errors
-    values = estimates, errors, statistic, f_tail(statistic**2, 1, df), estimates - margin, estimates + margin
+    ends = estimates + np.outer([-1, 1], np.where(errors == 0, 0, margin))
+    values = (
+        estimates,
+        errors,
+        statistic,
+        f_tail(statistic**2, 1, df),
+        *(ends if bounds is None else ends.clip(*bounds)),
+    )
     return pd.DataFrame(
         np.column_stack(values), labels, ["estimate", "std_error", "statistic", "pvalue", "ci_lower", "ci_upper"]
     )
+
+
+def history_frame(solution: Solution, multiple: float, names: list[str]) -> pd.DataFrame:
+    """Return a row for each iteration: a `multiple` of the summed loss, then each parameter."""
+    rows = np.array([[multiple * value, *params] for value, params in solution.history]).reshape(-1, len(names) + 1)
+    return pd.DataFrame(rows, columns=["objective", *names]).rename_axis("iteration")
 
 
 class Estimates:
@@ -171,8 +190,7 @@ class Estimates:
     @property
     def history(self) -> pd.DataFrame:
         """A row for each iteration: the objective, then each parameter."""
-        rows = [[self.problem.loss.multiple * value, *params] for value, params in self.estimate.solution.history]
-        return pd.DataFrame(rows, columns=["objective", *self.model.exog_names]).rename_axis("iteration")
+        return history_frame(self.estimate.solution, self.problem.loss.multiple, self.model.exog_names)
 
     @property
     def _value(self) -> float:

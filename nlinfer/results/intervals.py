@@ -33,15 +33,8 @@ class Intervals(Estimates):
     """The intervals of `Results`."""
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the coefficient table: estimate, std_error, statistic, pvalue, ci_lower and ci_upper.
-
-        An interval stops at its parameter's bound. The true value cannot lie beyond, so no coverage is lost.
-        """
-        frame = wald_frame(self.model.labels.copy(), self._values, self._errors, self._df, alpha)
-        if self.problem.bounds is not None:
-            ends = np.where(self._errors == 0, self._values, frame[ENDS].to_numpy().T)
-            frame[ENDS] = self.problem.clip(ends).T
-        return frame
+        """Return the coefficient table: estimate, std_error, statistic, pvalue, ci_lower and ci_upper."""
+        return wald_frame(self.model.labels.copy(), self._values, self._errors, self._df, alpha, self.problem.bounds)
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", **options: Any) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1 as statsmodels does.

@@ -59,7 +59,7 @@ def with_clusters(model: Model, estimate: Estimate, cluster: Any) -> Estimate:
     """Return `estimate` on rows that carry these clusters, or none."""
     grouped = None
     if cluster is not None:
-        grouped, labels = model.sample.grouped("cluster", cluster)
+        grouped, labels = model.sample.clustered(cluster)
         if len(labels) < 2:
             raise DataError(
                 f"every fitted row is in the one cluster {labels.tolist()[0]!r}, and errors come from differences "

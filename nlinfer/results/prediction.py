@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,36 +14,65 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.losses import Binomial
 from nlinfer.core.rows import Block
-from nlinfer.formula.sample import NewRows
+from nlinfer.formula.new import NewRows
 from nlinfer.inference import prediction
 from nlinfer.inference.covariance import critical_value
-from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.residuals import is_robust, precision
 from nlinfer.inference.sandwich import pearson
 from nlinfer.results.estimates import Estimates
-
-
-def _residual(estimate: Estimate, block: Block) -> Array:
-    return block.y - prediction.fitted_mean(estimate, block)
+from nlinfer.results.fitted import Fitted
 
 
 def _weights_and_trials(block: Block) -> Array:
     return np.stack([weigh(np.ones(len(block.y)), part) for part in (block.weights, block.trials)])
 
 
-class Prediction:
-    """The mean of the response at some rows, with its uncertainty.
+class Bands(ABC):
+    """The mean of the response at some rows, with its uncertainty."""
 
-    Attributes
-    ----------
-    predicted_mean, se_mean : Series
-        The mean and its standard error.
-    """
+    _new: NewRows
+
+    @abstractmethod
+    def _mean_band(self, alpha: float) -> tuple[Array, ...]:
+        """Return the mean, its standard error and the ends of its interval, at each complete row."""
+
+    @abstractmethod
+    def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
+        """Return the interval, ``(2, m)``, for the average of new observations at each complete row."""
+
+    @property
+    def predicted_mean(self) -> pd.Series:
+        """The mean."""
+        return self._new.series(self._mean_band(0.05)[0])
+
+    @property
+    def se_mean(self) -> pd.Series:
+        """Its standard error."""
+        return self._new.series(self._mean_band(0.05)[1])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the mean, its error and ``1 - alpha`` interval, and the interval for a new observation."""
+        with np.errstate(all="ignore"):
+            columns = *self._mean_band(alpha), *self.band(alpha)
+        names = "mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"
+        values = {name: self._new.series(column).to_numpy() for name, column in zip(names, columns, strict=True)}
+        return pd.DataFrame(values, self._new.index)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the interval for the mean, or with `obs` for a new observation, in columns 0 and 1."""
+        kind = "obs" if obs else "mean"
+        return self.summary_frame(alpha)[[f"{kind}_ci_lower", f"{kind}_ci_upper"]].set_axis([0, 1], axis=1)
+
+    def __repr__(self) -> str:
+        return repr(self.summary_frame())
+
+
+class Prediction(Bands):
+    """The `Bands` of a parametric fit."""
 
     def __init__(self, results: Estimates, new: NewRows) -> None:
         self._results, self._new = results, new
         self._predictor = new.rows.collect(partial(prediction.predictor_errors, results.covariance))
-        self.predicted_mean, self.se_mean = map(new.series, self._mean_band(0.05)[:2])
 
     def _mean_band(self, alpha: float) -> tuple[Array, ...]:
         eta, errors, df = self._predictor
@@ -49,7 +80,6 @@ class Prediction:
             return prediction.mean_band(self._results.problem.loss, eta, errors, df, alpha)
 
     def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
-        """Return the interval, ``(2, m)``, for the average of new observations at each complete row."""
         mean, errors, *ends = self._mean_band(alpha)
         if np.isinf(replicates):
             return np.array(ends)
@@ -74,48 +104,13 @@ class Prediction:
     def _dispersion(self) -> float:
         return max(float(pearson(self._results.estimate)[0]) / max(self._results.df_resid, 1), 1)
 
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the mean, its error and ``1 - alpha`` interval, and the interval for a new observation."""
-        with np.errstate(all="ignore"):
-            columns = *self._mean_band(alpha), *self.band(alpha)
-        names = "mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"
-        values = {name: self._new.series(column).to_numpy() for name, column in zip(names, columns, strict=True)}
-        return pd.DataFrame(values, self._new.index)
 
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the interval for the mean, or with `obs` for a new observation, in columns 0 and 1."""
-        kind = "obs" if obs else "mean"
-        return self.summary_frame(alpha)[[f"{kind}_ci_lower", f"{kind}_ci_upper"]].set_axis([0, 1], axis=1)
-
-    def __repr__(self) -> str:
-        return repr(self.summary_frame())
-
-
-class Predictions(Estimates):
+class Predictions(Estimates, Fitted):
     """The predictions of `Results`."""
 
-    @cached_property
-    def fittedvalues(self) -> pd.Series:
-        """The mean of each fitted row's response, exposure included; a probability for `logit`."""
-        return self.model.sample.series(partial(prediction.fitted_mean, self.estimate))
-
-    @cached_property
-    def resid(self) -> pd.Series:
-        """The response, or its proportion of the trials, less the fitted value."""
-        return self.model.sample.series(partial(_residual, self.estimate))
-
-    def predict(self, exog: Any = None, *, exposure: Any = None, offset: Any = None) -> pd.Series:
-        """Return the mean of the response; NaN where an input is missing.
-
-        Parameters
-        ----------
-        exog : DataFrame or dict, optional
-            New rows, or an array for a model made from arrays. By default, the fitted rows.
-        exposure, offset : str, array or float, optional
-            Needed if the model has them, unless `exog` holds the column that the fit used.
-        """
-        new = self.model.sample.new_rows(exog, {"exposure": exposure, "offset": offset})
-        return new.series(new.rows.collect(partial(prediction.fitted_mean, self.estimate)))
+    @property
+    def _mean(self) -> Callable[[Block], Array]:
+        return partial(prediction.fitted_mean, self.estimate)
 
     def get_prediction(
         self, exog: Any = None, *, exposure: Any = None, offset: Any = None, weights: Any = None, trials: Any = None

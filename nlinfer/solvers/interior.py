@@ -33,10 +33,12 @@ class FrischNewton:
 
     Each row has a dual "share" in [0, 1], with "rest" its complement, and a residual split into
     the positive parts "above" and "below". The design must be whitened and carry the weights.
+    A `ridge` adds ``ridge @ params**2 / 2`` to what is minimised, though not to the state's "value".
     """
 
     q: float
     floor: Array
+    ridge: Array | None = None
 
     def begin(self, problem: Problem, params: Array) -> State:
         block = problem.rows.whole()
@@ -53,10 +55,14 @@ class FrischNewton:
         share, rest, above, below = (state[key] for key in ("share", "rest", "above", "below"))
         high, low = above / rest, below / share
         weights = 1 / (high + low)
-        whitener = whiten(gram(x, weights))
+        matrix, imbalance = gram(x, weights), np.zeros(1)
+        if self.ridge is not None:
+            matrix += np.diag(self.ridge)
+            imbalance = matvec(x, share - (1 - self.q)) - self.ridge * state["params"]
+        whitener = whiten(matrix)
 
         def direction(pull: Array) -> tuple[Array, Array]:
-            step = vecmat(matvec(whitener, matvec(x, weights * pull)), whitener)
+            step = vecmat(matvec(whitener, matvec(x, weights * pull) + imbalance), whitener)
             return step, weights * (pull - vecmat(step, x))
 
         _, move = direction(state["residual"])
@@ -68,8 +74,10 @@ class FrischNewton:
         to_below, to_above = centre / share - up * d_below, centre / rest - down * d_above
         step, move = direction(state["residual"] + to_below - to_above)
         d_below, d_above = to_below - below - low * move, to_above - above + high * move
-        move *= _reach(move / share, -move / rest)
-        dual = _reach(d_below / below, d_above / above)
+        primal, dual = _reach(move / share, -move / rest), _reach(d_below / below, d_above / above)
+        if self.ridge is not None:  # it ties the shares to the parameters, so they must move in step
+            primal = dual = np.minimum(primal, dual)
+        move *= primal
         new = {"params": state["params"] + dual * step, "share": share + move, "rest": rest - move}
         return self._judge(
             {**new, "above": above + dual * d_above, "below": below + dual * d_below, "floor": state["floor"]}

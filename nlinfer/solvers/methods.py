@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from nlinfer.core import Array
 from nlinfer.core.losses import Huber, Quantile, Squared
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import LocalRows
-from nlinfer.errors import InputError, check_choice, listing
+from nlinfer.errors import InputError, check_choice, check_positive, listing
 from nlinfer.solvers import nonsmooth, smooth
 from nlinfer.solvers.loop import Solution, Step, iterate
 from nlinfer.solvers.newton import LevenbergMarquardt, LineSearch, SecondOrder
@@ -60,8 +60,7 @@ class Settings:
     def __post_init__(self) -> None:
         check_choice("line_search", self.line_search, (True, False))
         check_choice("scaling", self.scaling, (True, False))
-        if self.step_size is not None and not (isinstance(self.step_size, Real) and 0 < self.step_size < np.inf):
-            raise InputError(f"step_size must be a positive number; got {self.step_size!r}.")
+        check_positive("step_size", self.step_size)
         for name, value, least in (("batch_size", self.batch_size, 1), ("seed", self.seed, 0)):
             if value is not None and not (isinstance(value, Integral) and value >= least):
                 raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
@@ -99,7 +98,7 @@ def _obstacle(problem: Problem, method: str) -> str | None:
         return "it needs every row in memory"
     if method in ("simplex", "proximal") and not problem.mean.linear:
         return "it needs a mean that is linear in the parameters"
-    if alternative and problem.bounds is not None and np.isfinite(problem.bounds[:, problem.free]).any():
+    if alternative and not problem.unbounded:
         return "it cannot keep a quantile fit within bounds"
     return None
 

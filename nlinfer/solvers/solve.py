@@ -49,7 +49,7 @@ def solve(
         return Solution(params, value, np.isfinite(value), np.zeros(batch, int))
     step: Step = (LineSearch if linear else LevenbergMarquardt)(tol=tol)
     if isinstance(loss, Quantile):
-        if linear and (problem.bounds is None or np.isinf(problem.bounds[:, problem.free]).all()):
+        if linear and problem.unbounded:
             return solve_linear(problem, loss.q, batch, maxiter)
         step = SequentialProgram(loss.q, tol)
     size = max(8192, 100 * problem.mean.size)

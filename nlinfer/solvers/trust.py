@@ -8,12 +8,21 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import EPS, dot, vecmat
+from nlinfer.core.linalg import EPS, dot
+from nlinfer.core.means import Linear, Mean
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
 from nlinfer.solvers.interior import solve_program
 from nlinfer.solvers.loop import State, choose
-from nlinfer.solvers.quantile import linearize
+from nlinfer.solvers.quantile import linearize, solve_rows
+
+#: Beyond this many rows, a linear program is solved on those nearest the fit.
+_MANY_ROWS = 8192
+
+
+def _tangent(mean: Mean, params: Array, block: Block) -> Block:
+    linear = linearize(mean, params, block)
+    return linear._replace(x=np.nan_to_num(linear.x, posinf=0, neginf=0))
 
 
 @dataclass(frozen=True)
@@ -36,22 +45,29 @@ class SequentialProgram:
             "stuck": ~np.isfinite(value),
         }
 
+    def _boxed_step(self, tangent: Problem, low: Array, high: Array, norms: Array) -> Array:
+        """Return the optimum of the linearised fit between `low` and `high`."""
+        block = tangent.rows.whole()
+        x = np.broadcast_to(block.x, (*norms.shape, block.y.shape[-1]))
+        # Two rows for each wall cost a constant inside the box, and outside more than the data can gain.
+        walls = 2 * norms[..., None] * np.eye(norms.shape[-1])
+        y = np.concatenate([block.y, 2 * norms * high, -2 * norms * low], -1)
+        return np.clip(solve_program(Block(y, np.concatenate([x, walls, -walls], -1)), self.q).params, low, high)
+
     def advance(self, problem: Problem, state: State) -> State:
         params, value = state["params"], state["value"]
-        block = problem.rows.transform(partial(linearize, problem.mean, params)).whole()
-        x = np.nan_to_num(np.broadcast_to(block.x, (*params.shape, block.y.shape[-1])), posinf=0, neginf=0)
-        norms = np.abs(x).sum(-1)
+        rows = problem.rows.transform(partial(_tangent, problem.mean, params))
+        tangent = Problem(Linear(problem.mean.size), problem.loss, rows)
+        norms = rows.reduce(lambda block: (np.abs(block.x).sum(-1),))[0] + np.zeros(params.shape)
         high = np.where(norms > 0, state["radius"][:, None] / norms, 0)
-        low = -high
-        if problem.bounds is not None:
-            low, high = np.maximum(low, problem.bounds[0] - params), np.minimum(high, problem.bounds[1] - params)
-        # Two rows for each wall cost a constant inside the box, and outside more than the data can gain.
-        walls = 2 * norms[..., None] * np.eye(params.shape[-1])
-        boxed = Block(
-            np.concatenate([block.y, 2 * norms * high, -2 * norms * low], -1), np.concatenate([x, walls, -walls], -1)
-        )
-        step = np.clip(solve_program(boxed, self.q).params, low, high)
-        predicted = value - problem.loss.expand(block.y, vecmat(step, x)).value.sum(-1)
+        if len(params) == 1 and rows.count > _MANY_ROWS and problem.unbounded:
+            # A sample has brought the fit so close that the box seldom binds, and a shortened step serves if it does.
+            step = solve_rows(rows, self.q, problem.free).params
+            step = step / np.fmax.reduce(np.abs(step) / high, -1, initial=1)
+        else:
+            low, top = problem.clip(params - high) - params, problem.clip(params + high) - params
+            step = self._boxed_step(tangent, low, top, norms)
+        predicted = value - tangent.value(step)
         trial = {"params": problem.clip(params + step)}
         trial["value"] = problem.value(trial["params"])
         gain = (value - trial["value"]) / predicted

@@ -1,0 +1,149 @@
+"""Penalised fits, which predict well but have no honest standard errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nlinfer.core import Array
+from nlinfer.core.rows import Block
+from nlinfer.errors import ConvergenceWarning, InputError, warn
+from nlinfer.inference.likelihood import null_value
+from nlinfer.inference.residuals import mean_response
+from nlinfer.report import plots
+from nlinfer.report.equation import equation
+from nlinfer.report.summary import Summary, measures
+from nlinfer.results import Results
+from nlinfer.results.estimates import history_frame
+from nlinfer.results.fitted import Fitted
+from nlinfer.solvers.loop import Solution
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from nlinfer.models.base import Model
+
+_WHY = (
+    "A penalised fit has no standard errors or p-values: the penalty biases its coefficients, and chooses among "
+    "them on the same data. For inference, fit the chosen terms without a penalty on other data."
+)
+
+
+class NoInferenceError(InputError, AttributeError):
+    """A penalised fit has no errors or tests. As an `AttributeError`, this leaves ``hasattr`` working."""
+
+
+@dataclass(frozen=True, repr=False)
+class PenaltyPath:
+    """Penalised fits at falling strengths.
+
+    Attributes
+    ----------
+    params : DataFrame
+        A row for each alpha, and a column for each parameter.
+    cv : DataFrame or None
+        If alpha was cross-validated, the mean held-out loss at each and its std_error.
+    chosen : float or None
+        The alpha with the least such loss.
+    """
+
+    params: pd.DataFrame
+    cv: pd.DataFrame | None = None
+    chosen: float | None = None
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Draw the coefficients, other than the intercept, against alpha."""
+        return plots.plot_path(self.params.drop(columns=["Intercept", "const"], errors="ignore"), self.chosen, ax)
+
+    def __repr__(self) -> str:
+        return f"Penalty path\n{self.params!r}"
+
+
+class PenalizedResults(Fitted):
+    """The outcome of ``fit_regularized``.
+
+    Attributes
+    ----------
+    params : Series
+        In the columns' own units, with exact zeros.
+    alpha, L1_wt : float
+    objective : float
+        What was minimised: the mean loss plus the penalty.
+    history : DataFrame
+        A row for each iteration: that objective, then each parameter.
+    converged : bool
+    nobs : int
+    cv : DataFrame or None
+        As in `PenaltyPath`.
+    """
+
+    plot = plots.plot_fit
+
+    def __init__(
+        self, model: Model, solution: Solution, settings: dict[str, Any], cv: pd.DataFrame | None, total: float
+    ) -> None:
+        self.model, self.cv, self._settings = model, cv, settings
+        self.alpha, self.L1_wt, self.method = settings["alpha"], settings["L1_wt"], settings["method"]
+        self._values, self.nobs = solution.params, model.problem.rows.count
+        self.params = pd.Series(self._values[0].copy(), model.labels.copy())
+        self.objective, self.converged = float(solution.value[0]) / total, bool(solution.converged[0])
+        self.history = history_frame(solution, 1 / total, model.exog_names)
+        if not self.converged:
+            warn(f"The fit did not converge in {solution.iterations[0]} iterations. Raise maxiter.", ConvergenceWarning)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(Results, name):
+            raise NoInferenceError(f"there is no {name}. {_WHY}")
+        raise AttributeError(f"a penalised fit has no attribute {name!r}")
+
+    @property
+    def _mean(self) -> Callable[[Block], Array]:
+        return partial(mean_response, self.model.problem.mean, self.model.problem.loss, self._values)
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of a constant's loss that the fit removes."""
+        problem = self.model.problem
+        return float(1 - problem.value(self._values)[0] / null_value(problem, True))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the estimates as a table."""
+        return self.params.to_frame("estimate")
+
+    def plot_path(self, ax: Axes | None = None) -> Figure:
+        """Draw the coefficients against alpha, with this fit's marked."""
+        path = self.model.regularization_path(L1_wt=self.L1_wt, standardize=self._settings["standardize"])
+        return PenaltyPath(path.params, chosen=float(np.max(self.alpha))).plot(ax)
+
+    def summary(self) -> Summary:
+        """Return the report of the fit."""
+        model, kind = self.model, {0: "ridge", 1: "lasso"}.get(self.L1_wt, f"elastic net, L1_wt = {self.L1_wt:g}")
+        facts = {
+            "Dep. Variable": model.endog_names,
+            "Model": type(model).__name__,
+            "Method": self.method,
+            "Converged": "yes" if self.converged else "NO",
+            **measures(self, ["nobs"]),
+            "Rows dropped": model.sample.dropped,
+            "Penalty": kind,
+            "Penalty's alpha": "by parameter" if np.ndim(self.alpha) else self.alpha,
+            "Standardised": "yes" if self._settings["standardize"] else "no",
+            "Nonzero": f"{np.count_nonzero(self.params)} of {len(self.params)}",
+            **measures(self, ["rsquared"]),
+            **model.facts(),
+        }
+        chosen = [] if self.cv is None else [f"Cross-validation in {self._settings['folds']} folds chose alpha."]
+        notes = [f"Fitted equation: {equation(model, self.params)}", *chosen, _WHY]
+        return Summary(f"Penalised {model.title} Results", facts, self.to_frame(), notes)
+
+    def __repr__(self) -> str:
+        what = f"Penalised {type(self.model).__name__} results: {self.model.formula or self.model.endog_names}"
+        return (
+            f"<{what}, alpha={np.max(self.alpha):.4g}, {np.count_nonzero(self.params)} of {len(self.params)} nonzero>"
+        )
