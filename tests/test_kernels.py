@@ -66,8 +66,9 @@ def test_defaults_fit_a_curve_in_any_units(model, units):
 
 
 def test_bands_cover():
-    mean, new = [], wave(200, 99)
-    for seed in range(12):
+    mean = []
+    for seed in range(30):
+        new = wave(200, 99 + seed)
         band = nlinfer.kernel_ridge("y ~ x", wave(100, seed)).fit().get_prediction(new).summary_frame()
         mean.append(
             [new.truth.between(*band.iloc[:, 2:4].T.values).mean(), new.y.between(*band.iloc[:, 4:].T.values).mean()]

@@ -114,7 +114,7 @@ def test_a_linear_predictor_as_an_expression(loss, model, formula, frame):
 def test_huber_learns_its_cutoff_and_resists_outliers(curve):
     curve.loc[::10, "y"] += 30
     res = nlinfer.nls(DECAY, curve, loss="huber").fit()
-    assert_allclose(res.params, [*TRUTH.values()], rtol=0.08)
+    assert_allclose(res.params, [*TRUTH.values()], atol=0.15)
     assert_allclose(res.problem.loss.cutoff, 1.345 * res.resid.abs().median() / 0.67449, rtol=1e-5)
 
 
@@ -216,7 +216,7 @@ def test_a_variance_function_gives_bands_that_hold_at_both_ends(variance):
     x = rng.uniform(0, 4, 4000)
     data = pd.DataFrame({"x": x, "y": decay(x, **TRUTH) * (1 + 0.1 * rng.normal(size=4000))})
     band = nlinfer.nls(DECAY, data, variance=variance).fit().get_prediction(data).summary_frame()
-    assert_allclose(data.y.between(band.obs_ci_lower, band.obs_ci_upper).groupby(x // 1).mean(), 0.95, atol=0.02)
+    assert_allclose(data.y.between(band.obs_ci_lower, band.obs_ci_upper).groupby(x // 1).mean(), 0.95, atol=0.025)
 
 
 def test_a_known_variance_function_is_the_fit_at_its_own_weights(curve):

@@ -41,3 +41,44 @@ def test_errors_approach_the_asymptotic_formula(cov_type):
     x, noise = np.random.default_rng(0).normal(size=(2, 50_000))
     res = nlinfer.lad("y ~ x", {"x": x, "y": x + noise}).fit(cov_type=cov_type)
     assert_allclose(res.bse, np.sqrt(np.pi / 2 / len(x)), rtol=0.1)
+
+
+def test_equal_slopes_match_r():
+    fits = nlinfer.quantreg("foodexp ~ income", nlinfer.datasets.load("engel"), q=[0.25, 0.5, 0.75]).fit(cov_type="nid")
+    assert_allclose(fits.equal_slopes_test().statistic, 15.557, rtol=1e-4)
+    assert_allclose(fits.wald_test("income[0.25] = income[0.5] = income[0.75]").statistic, 15.557, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "school"}, {"cov_type": "HAC"}], ids=str)
+def test_joint_fits_are_the_separate_ones_with_a_joint_covariance(options, large):
+    data = large[:20_000].assign(school=np.arange(20_000) // 20, y=large.x)
+    fits = nlinfer.quantreg("y ~ z", data, q=[0.2, 0.5]).fit(**options)
+    for q in fits:
+        alone = nlinfer.quantreg("y ~ z", data, q=q).fit(**options)
+        assert_allclose(fits.to_frame().loc[q], alone.to_frame())
+        assert_allclose(fits.predict(data[:3])[q], alone.predict(data[:3]))
+    correlation = fits.cov_params().loc[(0.2, "z"), (0.5, "z")] / fits.bse.z.prod()
+    assert_allclose(correlation, (0.2 - 0.2 * 0.5) / np.sqrt(0.2 * 0.8 * 0.25), atol=0.06)
+    assert fits.equal_slopes_test().pvalue > 0.01
+    assert "0.2, 0.5" in str(fits.summary())
+
+
+def test_intervals_cover_under_heavy_ties():
+    rng, arm, hits = np.random.default_rng(0), np.arange(80) % 2, []
+    for _ in range(60):
+        res = nlinfer.lad("y ~ arm", {"arm": arm, "y": np.round(0.42 + 0.5 * arm + rng.normal(size=80))}).fit()
+        hits.append((res.conf_int()[0] <= [0, 1]) & (res.conf_int()[1] >= [0, 1]))
+        assert res.bse.between(0.05, 1.6).all()
+    assert (np.mean(hits, 0) >= 0.93).all()
+    assert "bootstrap" in " ".join(res.summary().notes)
+
+
+def test_tied_errors_ignore_row_order_and_stay_sane_at_many_rows(large):
+    assert_allclose(*(nlinfer.lad("count ~ g", data).fit().bse for data in (large[:300], large[:300][::-1])))
+    assert nlinfer.lad("count ~ g", large).fit().bse.between(0.003, 0.1).all()
+
+
+def test_a_level_of_five_rows_has_a_sane_error():
+    rng, rare = np.random.default_rng(0), np.arange(200) < 5
+    errors = [nlinfer.lad("y ~ rare", {"rare": rare, "y": rng.normal(size=200)}).fit().bse.iloc[1] for _ in range(200)]
+    assert 0.54 < np.median(errors) < np.quantile(errors, 0.95) < 3 * 0.54  # the true error is 0.54

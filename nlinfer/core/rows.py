@@ -197,5 +197,9 @@ class LocalRows(Rows):
 
     @property
     def sizes(self) -> Array:
-        weights = self._source.weights if isinstance(self._source, Block) else None
-        return np.count_nonzero(weights, axis=-1) if weights is not None and weights.ndim > 1 else super().sizes
+        block = self._source
+        if not (isinstance(block, Block) and block.batched):
+            return super().sizes
+        if block.weights is None or block.weights.ndim == 1:
+            return np.full(len(block.y), self.count)
+        return np.count_nonzero(block.weights, axis=-1)

@@ -84,7 +84,9 @@ def joint_covariance(parts: Sequence[Covariance], **settings: Any) -> Covariance
     first, estimates = parts[0], [part.estimate for part in parts]
     estimate, levels = first.estimate, np.array([[one.problem.loss.q] for one in estimates])  # type: ignore[attr-defined]
     if first.name in DESCRIPTIONS:
-        meat = np.kron(np.minimum(levels, levels.T) - levels * levels.T, design_sums(estimate, lambda _, x: 0.0)[0][0])
+        meat = np.kron(
+            np.minimum(levels, levels.T) - levels * levels.T, design_sums(estimate, lambda *_: np.zeros(1))[0][0]
+        )
     else:
         batch = replace(
             estimate,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -32,7 +31,7 @@ DESCRIPTIONS = {
 
 Residuals = Callable[[Block], Array]
 #: Maps a block, and its whitened design, to each row's density.
-Density = Callable[[Block, Array], Any]
+Density = Callable[[Block, Array], Array]
 
 
 def _residuals(mean: Mean, params: Array, blur: Array, block: Block) -> Array:
@@ -127,8 +126,12 @@ def _sparsity(rows: Rows, residuals: Residuals, q: float, rank: int) -> float:
 
 
 def _residuals_of(estimate: Estimate) -> Residuals:
+    problem, params = estimate.problem, estimate.params
     blur = (20 * estimate.noise / np.sqrt(estimate.nobs))[:, None]
-    return partial(_residuals, estimate.problem.mean, estimate.params, blur)
+    if not estimate.solution.exact:
+        sizes = np.sort(np.abs(_residuals(problem.mean, params, blur, problem.rows.whole()._replace(weights=None))))
+        blur = np.take_along_axis(sizes, estimate.rank[:, None] - 1, -1)
+    return partial(_residuals, problem.mean, params, blur)
 
 
 def _constant(estimate: Estimate, q: float) -> Density:
@@ -138,7 +141,7 @@ def _constant(estimate: Estimate, q: float) -> Density:
 
 
 def score_whitening(estimate: Estimate, q: Array | float) -> Callable[[Block], Block]:
-    """Return `whitening`, in which rows on the fit share the slope that balances the others, whatever their rounding."""
+    """Return `whitening`, in which rows on the fit share the slope that balances the others."""
     residuals, whiten = _residuals_of(estimate), whitening(estimate)
 
     def sums(block: Block) -> tuple[Array, Array]:

@@ -116,7 +116,7 @@ class KernelRidgeResults(KernelResults):
     Attributes
     ----------
     edf, df_resid : float
-        The effective number of parameters, and the rows less that.
+        The effective number of parameters, and the degrees of freedom left to the residuals.
     loo_error : float
         The mean squared error in predicting each row from the others.
     """
@@ -125,7 +125,7 @@ class KernelRidgeResults(KernelResults):
 
     def __init__(self, model: KernelModel, fit: Ridge, settings: dict[str, Any], notes: list[str], loo: float) -> None:
         super().__init__(model, fit, settings, notes)
-        self.edf, self.df_resid, self.loo_error = fit.edf, self.nobs - fit.edf, loo / self.nobs
+        self.edf, self.df_resid, self.loo_error = fit.edf, max(self.nobs - fit.absorbed, 1), loo / self.nobs
 
     @property
     def scale(self) -> float:

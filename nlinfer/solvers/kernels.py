@@ -122,6 +122,12 @@ class Ridge:
         own = self.spectrum - (self.centre**2 / self.share if self.share else 0)
         return float(bool(self.share) + (own / (self.spectrum + self.alpha)).sum())
 
+    @property
+    def absorbed(self) -> float:
+        """The degrees of freedom that the residuals lose: twice the smoother's trace, less that of its square."""
+        shares = self.spectrum / (self.spectrum + self.alpha)
+        return self.edf + float(shares @ (1 - shares))
+
     def mean(self, block: Block) -> Array:
         """Return the fit at some rows."""
         dual = self.moments / (self.spectrum + self.alpha) @ self.features.mixer
@@ -129,12 +135,12 @@ class Ridge:
         return self.level + np.concatenate([np.zeros(0), *(dual @ kernel(piece.x) for piece in _pieces(block))])
 
     def meat(self, rows: Rows) -> Array:
-        """Return the variance of the weighted sums of the response times one and each centred feature, as in HC2."""
+        """Return the variance of the weighted sums of the response times one and each centred feature, as in HC3."""
 
         def part(block: Block, phi: Array) -> tuple[Array]:
             (residual,), (hat,) = self._errors(np.array([self.alpha]), block, phi)
             columns = np.vstack([np.full(len(hat), self.share), phi - self.centre[:, None]])
-            return (gram(columns, weigh(residual, block.weights) ** 2 / (1 - hat)),)
+            return (gram(columns, weigh(residual / (1 - hat), block.weights) ** 2),)
 
         return self.features.reduce(rows, part)[0]
 

@@ -86,9 +86,10 @@ def relabel(curve: Curve, block: Block, bounds: Array | None, params: Array, anc
             moves = _moves(curve, current, periods, anchor[running])
             race = Race(curve, own, bounds).members(np.arange(len(running)).repeat(moves.shape[1]))
             flat = moves.reshape(-1, curve.size)
-            ends, value = race.run(
-                flat if bounds is None else np.clip(flat, *bounds), 12 if len(_order(curve)) > 2 else 0
-            )
+            # What a move changed stays as it is, and the other parameters may follow.
+            held = (moves != current[:, None]).reshape(flat.shape)
+            steps = 20 if len(_order(curve)) > 1 else 0
+            ends, value = race.run(flat if bounds is None else np.clip(flat, *bounds), steps, held)
             ends = ends.reshape(moves.shape)
             moved = (np.abs(ends - current[:, None]) > 1e-3 * np.abs(current[:, None]))[..., ~curve.affine].any(-1)
             equal = (value.reshape(moved.shape) <= limit[running, None]) & moved

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Solution:
         The summed loss and the parameters at each iteration, for a batch of one.
     information : ndarray, (batch, p, p), optional
         J'WJ at the working weights, where the algorithm had it anyway.
+    exact : bool
+        False for a quantile fit near a vertex, whose residuals that should be zero are only small.
     """
 
     params: Array
@@ -45,12 +47,12 @@ class Solution:
     iterations: Array
     history: list[tuple[float, Array]] = field(default_factory=list)
     information: Array | None = None
+    exact: bool = True
 
     def members(self, index: slice | Array) -> Solution:
         """Select members of the batch."""
-        return Solution(
-            self.params[index], self.value[index], self.converged[index], self.iterations[index], self.history
-        )
+        parts = {name: getattr(self, name)[index] for name in ("params", "value", "converged", "iterations")}
+        return replace(self, information=None, **parts)
 
 
 def choose(condition: Array, new: State, old: State) -> State:
@@ -70,7 +72,9 @@ def iterate(problem: Problem, step: Step, start: Array, maxiter: int) -> Solutio
     history: list[tuple[float, Array]] = []
     with np.errstate(all="ignore"):
         state = step.begin(problem, problem.clip(start))
-        final = {key: state[key].copy() for key in ("params", "value", "converged", "information") if key in state}
+        final: dict[str, Any] = {
+            key: state[key].copy() for key in ("params", "value", "converged", "information") if key in state
+        }
         for count in range(maxiter + 1):
             if batch == 1 and not (history and (history[-1][1] == state["params"][0]).all()):
                 history.append((state["value"][0], state["params"][0]))

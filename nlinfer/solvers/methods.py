@@ -170,4 +170,4 @@ def run(
     solution = iterate(problem, _quantile_step(problem.loss.q, method, tol, settings), start, maxiter)
     if method == "simplex":
         return replace(solution, history=solution.history[-1:])
-    return nonsmooth.Approximate(**vars(solution))
+    return replace(solution, exact=False)

@@ -15,12 +15,8 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import dot, gram, inverse, matvec, orthogonalize, qr_factor, transpose, vecmat, weigh
 from nlinfer.core.problem import Problem
 from nlinfer.solvers.interior import _typical
-from nlinfer.solvers.loop import Solution, State, choose
+from nlinfer.solvers.loop import State, choose
 from nlinfer.solvers.quantile import linearize
-
-
-class Approximate(Solution):
-    """A quantile fit near a vertex: the residuals that are zero at the optimum are only small."""
 
 
 def _design(problem: Problem, params: Array) -> State:

@@ -73,9 +73,11 @@ class Race:
         jacobian = self.curve.slopes(params, self.block.x, order)[1]
         weights = times(state.get("weights"), self.block.weights)
         matrix, pull = gram(jacobian, weights), matvec(jacobian, weigh(state["residual"], weights))
+        free = ~state["held"][:, order] if "held" in state else None
         if self.bounds is not None:
             low, high = self.bounds[:, order]
-            free = ((params[:, order] > low) | (pull > 0)) & ((params[:, order] < high) | (pull < 0))
+            free = times(free, ((params[:, order] > low) | (pull > 0)) & ((params[:, order] < high) | (pull < 0)))
+        if free is not None:
             matrix, pull = matrix * (free[:, None] & free[..., None]), pull * free
         reduced, cross = matrix[:, count:, count:], matrix[:, :count, count:]
         if count:
@@ -86,11 +88,16 @@ class Race:
         step[:, ~affine] = matvec(inverse(reduced + ridge[..., None] * np.eye(len(affine) - count)), pull)
         return step
 
-    def run(self, params: Array, steps: int, tol: float = 1e-7) -> tuple[Array, Array]:
-        """Return the parameters and the loss after Levenberg-Marquardt steps; the loss is infinite where undefined."""
+    def run(self, params: Array, steps: int, held: Array | None = None) -> tuple[Array, Array]:
+        """Return the parameters and the loss after Levenberg-Marquardt steps that leave those `held` alone.
+
+        The loss is infinite where it is undefined.
+        """
         state = self.project(params, passes=4)
         params, value = state["params"].copy(), state["value"].copy()
         state["caution"] = np.full(len(params), 0.01)
+        if held is not None:
+            state["held"] = held
         race, running, going = self, np.arange(len(params)), np.isfinite(value)
         for _ in range(0 if self.curve.affine.all() else steps):
             if not going.all():
@@ -105,7 +112,7 @@ class Race:
             moved = state["params"] + race._step(state)
             trial = race.project(moved if self.bounds is None else np.clip(moved, *self.bounds), state.get("weights"))
             fall = 1 - trial["value"] / state["value"]
-            going = ~(np.abs(fall) < tol) & (state["caution"] < 1e6) & (state["value"] > 0)
+            going = ~(np.abs(fall) < 1e-7) & (state["caution"] < 1e6) & (state["value"] > 0)
             caution = np.where(fall > 0, state["caution"] / 8, np.maximum(state["caution"] * 10, 1e-5))
             state = {**choose(fall > 0, trial, state), "caution": caution}
             params[running], value[running] = state["params"], state["value"]
