@@ -27,6 +27,9 @@ class Freedom(Protocol):
         `directions` is ``(batch, c, q, p)``.
         """
 
+    def of_trace(self, directions: Array) -> float:
+        """Return the df of a single fit's summed variance in `directions`, whose squared lengths sum to one."""
+
 
 @dataclass(frozen=True)
 class FixedFreedom:
@@ -41,6 +44,9 @@ class FixedFreedom:
     def __call__(self, directions: Array) -> tuple[Array, float]:
         df = np.reshape(self.df, (-1, 1))
         return np.where(df > 0, df, np.nan) * np.ones(directions.shape[:2]), 1.0
+
+    def of_trace(self, directions: Array) -> float:
+        return self(directions[None, None])[0].item()
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,11 @@ class BellMcCaffrey:
             eta = q * (q + 1) / spread
             return eta - q + 1, (eta - q + 1) / eta
 
+    def of_trace(self, directions: Array) -> float:
+        # The spread is the variance of the trace for rows, and a bound on it for clusters.
+        q = len(directions)
+        return 2 * (self(directions[None, None])[0].item() + q - 1) / (q * (q + 1))
+
     @cached_property
     def _heavy(self) -> list[Stack]:
         return _merge(self.kept)
@@ -226,3 +231,6 @@ class StackedFreedom:
         pieces = unit_length(directions.reshape(batch, tests * q * self.count, 1, -1))
         eta = np.fmin.reduce(self.single(pieces)[0].reshape(batch, tests, -1), -1)
         return eta - q + 1, (eta - q + 1) / eta
+
+    def of_trace(self, directions: Array) -> float:
+        return self(directions[None, None])[0].item() + len(directions) - 1

@@ -16,7 +16,7 @@ from nlinfer.core.problem import Problem
 from nlinfer.core.restrictions import Quantities, restrict
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
-from nlinfer.inference.covariance import Covariance, f_tail
+from nlinfer.inference.covariance import Covariance, f_tail, unit_length
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.residuals import score_rows
 from nlinfer.solvers.loop import Solution
@@ -61,6 +61,7 @@ def wald(covariance: Covariance, values: Array, jacobian: Array) -> tuple[float,
     return float(statistic), Reference(count / shrink if df > 0 else np.nan, count, df)
 
 
+@np.errstate(all="ignore")
 def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
     """Return the reference for twice the rise in the summed loss under restrictions with this Jacobian.
 
@@ -77,8 +78,9 @@ def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
     root = np.linalg.inv(np.linalg.cholesky(bread))
     weights, axes = np.linalg.eigh(root @ variance @ root.T)
     eigen = axes.T @ root @ directions
-    df = covariance.freedom((eigen / np.sqrt(dot(eigen, eigen))[:, None])[None, :, None])[0]
-    return Reference(float(weights.sum()), float(weights.sum() ** 2 / (weights @ weights)), float(df.min()))
+    shares = np.maximum(weights, 0) / weights.sum()
+    df = covariance.freedom.of_trace(unit_length(eigen) * np.sqrt(shares)[:, None])
+    return Reference(float(weights.sum()), float(1 / (shares @ shares)), df)
 
 
 def _separated_reference(covariance: Covariance, count: int) -> Reference:
