@@ -38,11 +38,13 @@ def diagonal(matrix: Array) -> Array:
 
 def matvec(matrix: Array, vector: Array) -> Array:
     """Return ``matrix @ vector`` for each member; the batch may share one matrix."""
-    return np.dot(vector, matrix.T) if matrix.ndim == 2 else (matrix @ vector[..., None])[..., 0]
+    return vecmat(vector, matrix.swapaxes(-1, -2))
 
 
 def vecmat(vector: Array, matrix: Array) -> Array:
     """Return ``vector @ matrix`` for each member; the batch may share one matrix."""
+    if matrix.ndim == 3 and len(matrix) == 1 and vector.ndim == 2:
+        matrix = matrix[0]
     return np.dot(vector, matrix) if matrix.ndim == 2 else (vector[..., None, :] @ matrix)[..., 0, :]
 
 
@@ -53,7 +55,10 @@ def dot(a: Array, b: Array) -> Array:
 
 def gram(x: Array, weights: Array | None = None) -> Array:
     """Return the weighted sum of outer products of the data rows of `x`, ``(..., p, m)``."""
-    return scale_rows(x, weights) @ transpose(x)
+    scaled = scale_rows(x, weights)
+    if scaled.ndim == 3 and len(scaled) == 1:  # matmul holds the interpreter's lock while it fills a small matrix
+        return np.dot(scaled[0], x.reshape(x.shape[-2:]).T)[None]
+    return np.dot(scaled, x.T) if scaled.ndim == 2 else scaled @ transpose(x)
 
 
 def inflation(whitener: Array, matrix: Array) -> Array:

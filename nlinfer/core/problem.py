@@ -91,7 +91,10 @@ class Problem:
             sums = weigh(terms.value, block.weights).sum(-1), matvec(jacobian, weigh(terms.slope, block.weights))
             if weight is None:
                 return sums
-            matrix = gram(jacobian, times(getattr(terms, weight), block.weights))
+            weights = times(getattr(terms, weight), block.weights)
+            if weights is not None and weight != "curvature" and mean.size > 12:
+                jacobian, weights = scale_rows(jacobian, np.sqrt(weights)), None  # BLAS then fills one triangle
+            matrix = gram(jacobian, weights)
             return *sums, matrix if matrix.ndim == 3 else matrix[None].repeat(len(params), 0)
 
         return self.rows.reduce(part)

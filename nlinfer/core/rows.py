@@ -149,7 +149,7 @@ class LocalRows(Rows):
         elif isinstance(source, Block):
             self.count, width = source.y.shape[-1], source.x.shape[-2]
             # A few megabytes of design. On shorter blocks, threads spend their time waiting for the interpreter.
-            self._length = self.count if source.batched else int(np.clip(2**19 // max(width, 1), 4096, 2**15))
+            self._length = self.count if source.batched else int(np.clip(2**19 // max(width, 1), 4096, 2**16))
         self._single = self.count <= self._length
         with np.errstate(all="ignore"):
             self._source = source.take(slice(None)) if self._single else source

@@ -42,11 +42,14 @@ class Cleaned(NamedTuple):
     missing : ndarray of bool or None
     text : bool
         Whether it came as text, which nobody has yet declared to be a factor.
+    finite : bool
+        Whether it is already known to hold no infinity.
     """
 
     values: Column
     missing: Array | None
     text: bool = False
+    finite: bool = False
 
 
 def is_time(dtype: Any) -> bool:
@@ -68,7 +71,8 @@ def clean(name: str, given: Any) -> Cleaned:
         raise DataError(f"{name!r} holds complex numbers. Model its real and imaginary parts as two columns.")
     if isinstance(dtype, np.dtype) and is_number(given):
         values = _widen(np.asarray(given))
-        return Cleaned(values, _any(np.isnan(values)) if dtype.kind == "f" else None)
+        finite = dtype.kind != "f" or bool(np.isfinite(values).all())
+        return Cleaned(values, None if finite else _any(np.isnan(values)), finite=finite)
     if isinstance(dtype, pd.SparseDtype):
         return clean(name, np.asarray(given))
     array = pd.Series(given, copy=False).array if isinstance(given, np.ndarray) else getattr(given, "array", given)

@@ -21,6 +21,8 @@ from nlinfer.formula.transforms import check_width
 #: Columns that are products of factors: each factor's label, and its contrasts ``(width, levels)`` if it has any.
 Subterm = tuple[tuple[str, Array | None], ...]
 
+_ONE = np.ones((1, 1))
+
 
 class _Basis:
     """Codes a basis that spans the constant as dummies are coded: beside a constant, it loses its first column."""
@@ -120,17 +122,29 @@ class Coded:
         count = len(range(self.shape[1])[rows] if isinstance(rows, slice) else rows)
         matrix, start = np.empty((self.shape[0], count)), 0
         for subterm in self.subterms:
-            product = np.ones((1, 1))
-            for i, (label, contrasts) in enumerate(subterm):
-                part = self.values[label][..., rows]
-                if contrasts is not None:
-                    part = contrasts.take(part, axis=1) if part.ndim == 1 else contrasts @ part
-                if i:
-                    part = np.multiply(part[:, None], product, dtype=float).reshape(len(part) * len(product), count)
-                product = part
-            matrix[start : start + len(product)] = product
-            start += len(product)
+            parts = [(self.values[label][..., rows], contrasts) for label, contrasts in subterm]
+            start += _fill(matrix[start:], parts)
         return matrix
+
+
+def _fill(matrix: Array, parts: list[tuple[Array, Array | None]]) -> int:
+    """Write the products of factors' values, each with any contrasts, at the top of `matrix`; return their number."""
+    if len(parts) == 1 and parts[0][0].ndim == 1:
+        codes, contrasts = parts[0]
+        if contrasts is not None and len(contrasts) > 4 and np.count_nonzero(contrasts, axis=0).max() == 1:
+            # Dummies are mostly zeros.
+            matrix[: len(contrasts)] = 0
+            matrix[np.abs(contrasts).argmax(0).take(codes), np.arange(len(codes))] = contrasts.sum(0).take(codes)
+            return len(contrasts)
+    product = _ONE
+    for part, contrasts in parts:
+        if contrasts is not None:
+            part = contrasts.take(part, axis=1) if part.ndim == 1 else contrasts @ part
+        if product is not _ONE:
+            part = np.multiply(part[:, None], product, dtype=float).reshape(len(part) * len(product), part.shape[-1])
+        product = part
+    matrix[: len(product)] = product
+    return len(product)
 
 
 class Design:

@@ -123,7 +123,7 @@ class Factor:
                 f"{self.label!r} has shape {values.shape}, but must have one value for each of {len(table.index)} rows."
             )
         if values.ndim == 1:
-            values, missing, _ = clean(self.label, values)
+            values, missing, *_ = clean(self.label, values)
             if missing is not None:
                 table.refuse(missing, values, f"{self.label!r} is not defined", "Drop or correct such rows.")
         if values.dtype.kind == "f":

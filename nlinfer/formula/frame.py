@@ -148,7 +148,7 @@ class Frame:
                 if len(distinct) < len(given) and self.index.is_unique:
                     raise DataError("subset repeats a row's label. To repeat rows, pass data.loc[labels] as the data.")
                 return self.index.isin(given)
-        (values, missing, _), absent = self.align("subset", subset)
+        (values, missing, *_), absent = self.align("subset", subset)
         if absent is not None and absent.all():
             raise DataError("subset shares no row label with the data. Pass .to_numpy() to match by position.")
         chosen = np.asarray(values, object if isinstance(values, pd.Categorical) else None)

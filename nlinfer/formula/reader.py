@@ -152,6 +152,7 @@ class Reader:
             cleaned[name], absent[name] = frame.align(name.rstrip("="), value)
         gaps = {name: column.missing for name, column in cleaned.items() if column.missing is not None}
         texts = frozenset(name for name, column in cleaned.items() if column.text)
+        finite = {name for name, column in cleaned.items() if column.finite}
         columns = {name: cleaned.pop(name).values for name in [*names, *roles]}
         table = Table(columns, frame.index, texts)
 
@@ -176,7 +177,7 @@ class Reader:
                 columns[name] = columns[name][positions]
             table = Table(columns, frame.index[positions], texts)
         for name, column in columns.items():
-            if column.dtype.kind == "f":
+            if column.dtype.kind == "f" and name not in finite:
                 table.refuse_infinite(name.rstrip("="), column)
         return table, positions, int(np.count_nonzero(wanted)) - len(table.index)
 

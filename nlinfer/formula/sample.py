@@ -147,7 +147,7 @@ class Sample:
         if positions is not None and self._covers_fitted_rows(value):
             frame, positions = Frame(pd.DataFrame(index=self.table.index)), None
             value = as_array(value)
-        (column, missing, _), _ = frame.align(role, value)
+        (column, missing, *_), _ = frame.align(role, value)
         if positions is not None:
             column, missing = column[positions], None if missing is None else missing[positions]
         if missing is not None:

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import dot, gram, transpose
+from nlinfer.core.linalg import dot, gram, matvec, transpose
 from nlinfer.core.rows import Block
 from nlinfer.inference.covariance import unit_length
 from nlinfer.inference.units import Stack, Units
@@ -51,8 +51,15 @@ def light_spread(directions: Array, stacks: Iterable[Stack]) -> Array:
     """Return the part of the spread, ``(batch, tests)``, that the light ones of `stacks` give."""
     total = np.zeros(directions.shape[:2])
     for stack in stacks:
-        if not stack.heavy:
-            total += (_term(_loadings(directions, stack)) @ _ceiling(stack)[..., None])[..., 0]
+        if stack.heavy:
+            continue
+        if directions.shape[2] > 1 or stack.y.shape[1] > 1:
+            total += matvec(_term(_loadings(directions, stack)), _ceiling(stack))
+            continue
+        # The term is twice a fourth power. Six digits are plenty, and the factor keeps them clear of underflow.
+        parts = (1e4 * directions[:, :, 0]).astype(np.float32) @ _flat(stack).astype(np.float32)
+        np.square(np.square(parts, out=parts), out=parts)
+        total += 2e-16 * matvec(parts, _ceiling(stack).astype(np.float32))
     return total
 
 
@@ -212,7 +219,7 @@ class BellMcCaffrey:
         """A quadratic form that bounds the light spread of any contrast, so that many need no further pass.
 
         It counts each unit's share of the contrast as its whole leverage, which is at most `LIGHT`. That
-        widens a 95% interval by a quarter of a percent at most.
+        widens a 95% interval by about one percent at most.
         """
         assert self.light is not None
         return np.asarray(sum(self.light.map(_envelope_pass)))

@@ -18,8 +18,8 @@ from nlinfer.inference.whitening import leverage, leverage_factor
 
 T = TypeVar("T")
 
-#: A unit with more leverage than this is heavy. Leverages sum to p, so at most 500 p units are.
-LIGHT = 0.002
+#: A unit with more leverage than this is heavy. Leverages sum to p, so at most 100 p units are.
+LIGHT = 0.01
 #: No more rows than this are a single block, and it costs little to treat every unit as heavy.
 _FEW = 4096
 #: The most numbers that one pass gathers from clusters that span partitions.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nlinfer.models.base import Model
 
 #: The rows in one batch: enough to outweigh the interpreter, and few enough to stay in cache.
-_BATCH_ROWS = 2**15
+_BATCH_ROWS = 2**17
 
 
 def _batches(counts: Array) -> Iterator[Array]:

@@ -11,7 +11,7 @@ from nlinfer.core.curves import Expression, Submodels
 from nlinfer.core.linalg import diagonal, dot, gram, inflation, weigh, whiten
 from nlinfer.core.losses import Quantile
 from nlinfer.core.problem import Problem
-from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.loop import Solution, merge
 from nlinfer.solvers.solve import solve
 from nlinfer.solvers.starts import find_start, thin
 
@@ -19,16 +19,6 @@ from nlinfer.solvers.starts import find_start, thin
 _SIZES: tuple[int, ...] = (400, 4000)
 #: The iterations after which a start of the user's is given up for the search.
 _PATIENCE = 300
-
-
-def merge(whole: Solution, index: Array, part: Solution, better: Array) -> Solution:
-    """Put the `better` members of `part` in the places `index` of `whole`."""
-    if len(whole.params) == 1:
-        return part if better[0] else whole
-    fields = {name: getattr(whole, name).copy() for name in ("params", "value", "converged", "iterations")}
-    for name, values in fields.items():
-        values[index[better]] = getattr(part, name)[better]
-    return Solution(**fields)
 
 
 def _corners(problem: Problem) -> Array:

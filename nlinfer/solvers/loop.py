@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from nlinfer.core import Array
 from nlinfer.core.problem import Problem
 
 #: An algorithm's memory. Every entry has a leading batch axis. The loop reads "params", "value"
-#: (the summed loss), "converged", and "stuck" (no step can help), and hands on any "information".
+#: (the summed loss), "converged", and "stuck" (no step can help), and hands on any of `_MODEL`.
 State = dict[str, Array]
+
+_MODEL = ("params", "value", "converged", "information", "whitener", "descent", "noise")
 
 
 class Step(Protocol):
@@ -39,6 +41,8 @@ class Solution:
         J'WJ at the working weights, where the algorithm had it anyway.
     exact : bool
         False for a quantile fit near a vertex, whose residuals that should be zero are only small.
+    model : State
+        What another step needs to go on from here.
     """
 
     params: Array
@@ -48,11 +52,12 @@ class Solution:
     history: list[tuple[float, Array]] = field(default_factory=list)
     information: Array | None = None
     exact: bool = True
+    model: State = field(default_factory=dict)
 
     def members(self, index: slice | Array) -> Solution:
         """Select members of the batch."""
         parts = {name: getattr(self, name)[index] for name in ("params", "value", "converged", "iterations")}
-        return replace(self, information=None, **parts)
+        return replace(self, information=None, model={}, **parts)
 
 
 def choose(condition: Array, new: State, old: State) -> State:
@@ -72,22 +77,42 @@ def iterate(problem: Problem, step: Step, start: Array, maxiter: int) -> Solutio
     history: list[tuple[float, Array]] = []
     with np.errstate(all="ignore"):
         state = step.begin(problem, problem.clip(start))
-        final: dict[str, Any] = {
-            key: state[key].copy() for key in ("params", "value", "converged", "information") if key in state
-        }
+        final = {key: state[key].copy() for key in _MODEL if key in state}
         for count in range(maxiter + 1):
-            if batch == 1 and not (history and (history[-1][1] == state["params"][0]).all()):
+            if batch == 1 and not (history and history[-1][1].tolist() == state["params"][0].tolist()):
                 history.append((state["value"][0], state["params"][0]))
-            finished = state["converged"] | state["stuck"] | (count == maxiter)
-            if finished.any():
+            finished = state["converged"] | state["stuck"] if count < maxiter else np.ones(len(running), bool)
+            leaving = np.count_nonzero(finished)
+            if leaving == batch:
+                final, iterations[:] = {key: state[key] for key in final}, count
+            elif leaving:
                 index = running[finished]
                 iterations[index] = count
                 for key, part in final.items():
                     part[index] = state[key][finished]
-                if len(index) == len(running):
-                    break
+            if leaving == len(running):
+                break
+            if leaving:
                 keep = np.flatnonzero(~finished)
                 running, problem = running[keep], problem.members(keep)
                 state = {key: part[keep] for key, part in state.items()}
             state = step.advance(problem, state)
-    return Solution(iterations=iterations, history=history, **final)
+    params, value, converged = (final[key].copy() for key in _MODEL[:3])
+    return Solution(params, value, converged, iterations, history, final.get("information"), model=final)
+
+
+def merge(whole: Solution, index: Array, part: Solution, better: Array) -> Solution:
+    """Put the `better` members of `part` in the places `index` of `whole`."""
+    if len(whole.params) == 1:
+        return part if better[0] else whole
+    fields = {name: getattr(whole, name).copy() for name in ("params", "value", "converged", "iterations")}
+    for name, values in fields.items():
+        values[index[better]] = getattr(part, name)[better]
+    return Solution(**fields)
+
+
+def resume(problem: Problem, step: Step, solution: Solution, maxiter: int) -> Solution:
+    """Go on from `solution` with another step, up to `maxiter` iterations in all."""
+    later = iterate(problem, step, solution.params, max(maxiter - solution.iterations.min(), 0))
+    history = solution.history + later.history[1:]
+    return replace(later, iterations=solution.iterations + later.iterations, history=history)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import EPS, diagonal, dot, matvec, vecmat, whiten
+from nlinfer.core.linalg import EPS, diagonal, dot, inflation, matvec, vecmat, whiten
 from nlinfer.core.problem import Problem
 from nlinfer.solvers.loop import State, choose
 
@@ -105,6 +105,19 @@ class LineSearch(SecondOrder):
         return np.where(
             accepted, np.where(gain > 0.75, np.floor(caution / 16), caution / 2), (1 + caution) * shrink - 1
         )
+
+
+@dataclass(frozen=True)
+class Projection(LineSearch):
+    """Linear least squares, whose one step needs no pass to check it when its rounding is known to be small."""
+
+    def advance(self, problem: Problem, state: State) -> State:
+        value = state["value"] - state["distance"] ** 2 / 2
+        rounding = 100 * EPS * inflation(state["whitener"], state["matrix"]) * state["distance"]
+        if not ((value > state["value"] / 100) & (rounding <= self.tol * np.sqrt(value))).all():
+            return super().advance(problem, state)
+        params = state["params"] - vecmat(state["descent"], state["whitener"])
+        return {**state, "params": params, "value": value, "converged": ~state["converged"]}
 
 
 @dataclass(frozen=True)

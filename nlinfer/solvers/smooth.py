@@ -19,7 +19,7 @@ from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.solvers.loop import State, choose
 from nlinfer.solvers.newton import LineSearch, SecondOrder
-from nlinfer.solvers.solve import _saturates
+from nlinfer.solvers.solve import saturates
 
 #: A loss this many times its first value has diverged, and would soon overflow the covariance.
 _DIVERGED = 1e60
@@ -214,7 +214,7 @@ class StochasticGradient:
             params = problem.clip(params - rate * matvec(metric, few.expand(params, None)[1]))
         trial = self.judge.measure(problem, params, state)
         # Under separation the loss levels off while a coefficient is still on its way to infinity.
-        if trial["converged"].any() and _saturates(problem, params):
+        if trial["converged"].any() and saturates(problem, trial):
             trial["converged"] &= trial["distance"] < 1e-6 * trial["length"]
         if self.size is not None:
             return {**_unchecked(trial, state), "epoch": state["epoch"] + 1}

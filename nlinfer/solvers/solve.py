@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import matvec, times, vecmat
+from nlinfer.core.linalg import dot, matvec, times, vecmat
 from nlinfer.core.losses import Loss, Quantile, Squared
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
-from nlinfer.solvers.loop import Solution, Step, iterate
-from nlinfer.solvers.newton import LevenbergMarquardt, LineSearch
+from nlinfer.solvers.loop import Solution, State, iterate, merge, resume
+from nlinfer.solvers.newton import LevenbergMarquardt, LineSearch, Projection
 from nlinfer.solvers.quantile import solve_linear
+from nlinfer.solvers.secant import Secant
 from nlinfer.solvers.trust import SequentialProgram
 
 TOLERANCE = 1e-11
@@ -47,27 +48,60 @@ def solve(
         params = problem.clip(np.zeros((batch, problem.mean.size)))
         value = problem.value(params)
         return Solution(params, value, np.isfinite(value), np.zeros(batch, int))
-    step: Step = (LineSearch if linear else LevenbergMarquardt)(tol=tol)
-    if isinstance(loss, Quantile):
-        if linear and problem.unbounded:
-            return solve_linear(problem, loss.q, batch, maxiter)
-        step = SequentialProgram(loss.q, tol)
-    size = max(8192, 100 * problem.mean.size)
-    if batch == 1 and problem.rows.count > 6 * size and not problem.quadratic:
-        sample = replace(problem, rows=problem.rows.sample(max(size, min(problem.rows.count // 32, 2**17))))
-        warm = solve(sample, start, min(maxiter, 12 if linear else 200), 1e-4)
-        # A sample that misses every event of a rare level heads for infinity, and is no guide.
-        if warm.converged[0] and not _saturates(sample, warm.params):
-            solution = iterate(problem, step, warm.params, maxiter)
-            if np.isfinite(solution.value[0]):
-                return solution
-    return iterate(problem, step, linear_start(problem) if start is None else start, maxiter)
+    if isinstance(loss, Quantile) and linear and problem.unbounded:
+        return solve_linear(problem, loss.q, batch, maxiter)
+    if batch == 1 and (warm := _warm_start(problem, start, maxiter)) is not None:
+        # At this many rows, one more digit would cost a pass and be a millionth of a standard error.
+        solution = _descend(problem, warm, maxiter, 10 * tol if tol == TOLERANCE else tol)
+        if np.isfinite(solution.value[0]):
+            return solution
+    return _descend(problem, linear_start(problem) if start is None else start, maxiter, tol)
 
 
-def _saturates(problem: Problem, params: Array) -> bool:
-    """Whether one more Newton step would still move some row's predictor far."""
+def _descend(problem: Problem, start: Array, maxiter: int, tol: float) -> Solution:
+    """Take second-order steps, and finish with secant steps wherever those serve."""
+    if isinstance(problem.loss, Quantile):
+        return iterate(problem, SequentialProgram(problem.loss.q, tol), start, maxiter)
+    if problem.quadratic and problem.unbounded:
+        return iterate(problem, Projection(tol=tol), start, maxiter)
+    linear = problem.mean.linear
+    kind, near = (LineSearch, 3e-3) if linear else (LevenbergMarquardt, 1e-2)
+    cheap = linear and problem.rows.count * problem.mean.size < 4 * 10**5
+    if cheap or not problem.unbounded or tol > 1e-5:
+        return iterate(problem, kind(tol=tol), start, maxiter)
+    rough = iterate(problem, kind(tol=near), start, maxiter)
+    patience = min(maxiter, rough.iterations.min() + problem.mean.size + 6)
+    solution = resume(problem, Secant(rough.model, tol), rough, patience)
+    index = np.flatnonzero(rough.converged & ~solution.converged)
+    if len(index):
+        rest = solution if len(start) == 1 else solution.members(index)
+        rest = resume(problem.members(index), kind(tol=tol), rest, maxiter)
+        solution = merge(solution, index, rest, np.ones(len(index), bool))
+    return solution
+
+
+def _warm_start(problem: Problem, start: Array | None, maxiter: int) -> Array | None:
+    """Return a start from the fit of a sample, if the rows are many and the sample is a fair guide."""
+    count, size, linear = problem.rows.count, max(8192, 100 * problem.mean.size), problem.mean.linear
+    if count <= (24 if problem.quadratic else 4) * size:
+        return None
+    sample = replace(problem, rows=problem.rows.sample(max(size, 0 if problem.quadratic else min(count // 32, 2**17))))
+    warm = solve(sample, start, min(maxiter, 12 if linear else 200), 1e-4)
+    # A sample that misses every event of a rare level heads for infinity, and is no guide.
+    if not warm.converged[0] or saturates(sample, warm.model):
+        return None
+    if problem.quadratic or not linear or isinstance(problem.loss, Quantile):
+        return warm.params
+    whitener, share = warm.model["whitener"], sample.rows.count / count
+    # The sample's curvature serves for one step, if that is no longer than sampling explains.
+    descent = matvec(whitener, problem.expand(warm.params, None)[1]) * share
+    fair = dot(descent, descent) * sample.rows.count < 20 * problem.mean.size * warm.value
+    return warm.params - vecmat(descent, whitener) if fair[0] else warm.params
+
+
+def saturates(problem: Problem, model: State) -> bool:
+    """Whether one more Newton step from the state `model` would still move some row's predictor far."""
     if not (problem.mean.linear and problem.loss.known_scale):
         return False
-    state = LineSearch().measure(problem, params)
-    step = vecmat(state["descent"], state["whitener"])
-    return bool(np.abs(vecmat(step, problem.mean.expand(params, problem.rows.whole())[1])).max() > 0.5)
+    step = vecmat(model["descent"], model["whitener"])
+    return bool(np.abs(vecmat(step, problem.mean.expand(model["params"], problem.rows.whole())[1])).max() > 0.5)

@@ -141,13 +141,12 @@ def against_least_squares(n, p):
     return partial(ours, "ols_sqrt", formula, frame), peer
 
 
-def curve_fit(x, y, start=tuple(START.values())):
-    return optimize.curve_fit(curve, x, y, start)
+def curve_fit(x, y, start=None):
+    return optimize.curve_fit(curve, x, y, list(START.values()) if start is None else start)
 
 
 def fit_curve(frame):
-    estimates, pvalues = ours("nls", CURVE, frame, start=START)
-    return estimates[list(START)], pvalues
+    return ours("nls", CURVE, frame, start=START)
 
 
 def against_curve_fit(n):
@@ -240,9 +239,9 @@ CASES = [
 
 
 def clock(function):
-    """Return the estimates and the best time of as many runs as fit in three seconds, and at least two."""
+    """Return the estimates and the best time of as many runs as fit in three seconds, and at least three."""
     times, deadline = [], time.perf_counter() + 3
-    while len(times) < 2 or time.perf_counter() < deadline:
+    while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         estimates, _, *own = function()
         times.append(own[0] if own else time.perf_counter() - start)
