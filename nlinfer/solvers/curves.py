@@ -71,6 +71,15 @@ def _doubtful(problem: Problem, solution: Solution) -> Array:
     return ~solution.converged | lost | ~(misfit < 0.7 * spread)
 
 
+def _promises(problem: Problem, start: Array, params: Array) -> bool:
+    """Whether `start` may lead to another minimum than that at `params`. Of many rows, a sample tells."""
+    if problem.rows.count <= 8 * _SIZES[1]:
+        return True
+    sample = replace(problem, rows=problem.rows.sample(4 * _SIZES[1]))
+    new, old = (solve(sample, point, 100, 1e-6).value[0] for point in (start, params))
+    return not abs(new / old - 1) < 1e-9
+
+
 def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | None) -> tuple[Solution, Array, Array]:
     """Fit each member of a batch from `guess`, ``(batch, p)``, which is NaN where the user gave no value.
 
@@ -97,6 +106,8 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
             break
         part = problem.members(index)
         start, rival = find_start(part, guess[index], size)
+        if batch == 1 and solution.converged[0] and not _promises(problem, start, solution.params):
+            continue
         found, before = polish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
         better = found.value < before * np.where(found.converged & ~solution.converged[index], 1 + 1e-6, 1 - 1e-6)
         solution = merge(solution, index, found, better)

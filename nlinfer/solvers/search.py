@@ -9,6 +9,7 @@ from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.linalg import dot, weigh
 from nlinfer.core.losses import Binomial, Huber, Loss, Quantile
 from nlinfer.core.rows import Block
+from nlinfer.core.threads import parallel_map
 from nlinfer.solvers.draws import Dice, draw
 from nlinfer.solvers.race import Race
 
@@ -150,4 +151,5 @@ def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: 
             return _run(race, np.zeros((len(known), LEADERS, curve.size)), 0)[0]
         length = max(32 * _CHUNK // (count * block.y.shape[-1]), 1)
         parts = np.split(np.arange(len(known)), range(length, len(known), length))
-        return np.concatenate([_search(race.members(part), known[part], count, runners) for part in parts])
+        found = parallel_map(lambda part: _search(race.members(part), known[part], count, runners), parts)
+        return np.concatenate(list(found))

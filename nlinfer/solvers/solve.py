@@ -51,8 +51,7 @@ def solve(
     if isinstance(loss, Quantile) and linear and problem.unbounded:
         return solve_linear(problem, loss.q, batch, maxiter)
     if batch == 1 and (warm := _warm_start(problem, start, maxiter)) is not None:
-        # At this many rows, one more digit would cost a pass and be a millionth of a standard error.
-        solution = _descend(problem, warm, maxiter, 10 * tol if tol == TOLERANCE else tol)
+        solution = _descend(problem, warm, maxiter, tol)
         if np.isfinite(solution.value[0]):
             return solution
     return _descend(problem, linear_start(problem) if start is None else start, maxiter, tol)
