@@ -88,8 +88,9 @@ def _adaptive(estimate: Estimate, q: float, residuals: Residuals, spacing: Array
         reach = np.sqrt((reach + scale * extra) ** 2 + (extra * values / 2) ** 2)
         if tied.any():
             reach = np.fmax(reach, weigh(gap / 2, block.weights))
-        # The rows that the fit interpolates would overstate the density, unless they are ties.
-        return _gaussian(values, reach) * ((values != 0) | tied) / (1 - share * ~tied)
+        # Unless they are ties, rows that the fit interpolates overstate the density, the more so at high leverage.
+        counts = np.where((values != 0) | tied, 1, np.maximum(0.5 - 2 * extra, 0))
+        return _gaussian(values, reach) * counts / (1 - share * ~tied / 2)
 
     return density
 

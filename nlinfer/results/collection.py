@@ -11,7 +11,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.errors import ConvergenceWarning, EstimationWarning, InputError, check_choice, listing, warn
 from nlinfer.formula.restrictions import restrictions
-from nlinfer.inference.covariance import Covariance
+from nlinfer.inference.covariance import Covariance, f_tail
 from nlinfer.report import plots
 from nlinfer.report.summary import Summary
 from nlinfer.results import Results
@@ -97,7 +97,7 @@ class Fits(Mapping[Any, Results]):
     @property
     def pvalues(self) -> pd.DataFrame:
         """Two-sided p-values against zero."""
-        return self._by_parameter(self.to_frame()["pvalue"].to_numpy())
+        return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes[2]))
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the table of ``Results.to_frame``, with a row for each fit and parameter."""
