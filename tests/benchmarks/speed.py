@@ -16,9 +16,11 @@ import lmfit
 import numpy as np
 import pandas as pd
 import pyfixest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from glum import GeneralizedLinearRegressor
 from scipy import optimize, stats
+from sklearn.linear_model import lasso_path
 
 import nlinfer
 
@@ -190,6 +192,105 @@ def against_a_bootstrap_loop(n, reps):
     return lambda: (nlinfer.nls(CURVE, frame, start=START).fit().bootstrap(reps).bse[list(START)], None), peer
 
 
+def after_the_fit(name, n, p, mine, theirs):
+    """Time two functions, each of its own package's fit and the data."""
+    formula, frame = regression(n, p, {"poisson": "count", "logit": "binary"}.get(name, "real"))
+    ours_fit = getattr(nlinfer, name)(formula, frame).fit()
+    their_fit = getattr(smf, name)(formula, frame).fit(**({} if name == "ols" else {"disp": False}))
+    return lambda: (mine(ours_fit, frame), None), lambda: (theirs(their_fit, frame), None)
+
+
+def both_fits(name, n, p, function):
+    return after_the_fit(name, n, p, function, function)
+
+
+def predictions(res, frame):
+    return res.predict(frame)
+
+
+def bands(res, frame):
+    return res.get_prediction(frame).summary_frame()["mean"]
+
+
+def hac(res, frame):
+    return res.get_robustcov_results("HAC", maxlags=20).bse
+
+
+def margins(res, frame):
+    return res.get_margeff().margeff
+
+
+def ratio_test(res, frame):
+    return res.lr_test("x0 = 0").statistic
+
+
+def ratio_by_refit(res, frame):
+    smaller = type(res.model)(res.model.endog, np.delete(res.model.exog, 1, 1)).fit(disp=False)
+    return 2 * (res.llf - smaller.llf)
+
+
+def with_clusters(n, p, count):
+    formula, frame = regression(n, p)
+    frame["id"] = np.random.default_rng(1).integers(0, count, n)
+
+    def mine():
+        res = nlinfer.ols(formula, frame).fit(cluster="id")
+        return res.params, res.pvalues
+
+    def peer():
+        res = pyfixest.feols(formula, frame, vcov={"CRV1": "id"})
+        return res.coef(), res.pvalue()
+
+    return mine, peer
+
+
+def from_arrays(n, p):
+    frame = regression(n, p)[1]
+    y, x = frame.y.to_numpy(), np.ascontiguousarray(frame.assign(y=1.0))
+    return (
+        lambda: ((res := nlinfer.OLS(y, x).fit()).params, res.pvalues),
+        lambda: ((res := sm.OLS(y, x).fit(cov_type="HC1")).params, res.pvalues),
+    )
+
+
+def from_a_function(n):
+    x, y = curves(1, n)[["x", "y"]].to_numpy().T.copy()
+    return (
+        lambda: ((res := nlinfer.NLS(y, x, curve, START).fit()).params, res.pvalues),
+        lambda: normal_tests(*curve_fit(x, y)),
+    )
+
+
+def profiles(n):
+    frame = curves(1, n)
+    mine = nlinfer.nls(CURVE, frame, start=START).fit(cov_type="nonrobust")
+    theirs = lmfit.Model(curve).fit(frame.y.to_numpy(), x=frame.x.to_numpy(), **START)
+
+    def peer():
+        found = lmfit.conf_interval(theirs, theirs, sigmas=[0.95])
+        return [[found[name][0][1], found[name][-1][1]] for name in START], None
+
+    return lambda: (mine.conf_int(method="profile"), None), peer
+
+
+def penalty_path(name, n, p):
+    formula, frame = regression(n, p, "count" if name == "poisson" else "real")
+    alphas = np.geomspace(0.1, 1e-3, 50)
+
+    def mine():
+        path = getattr(nlinfer, name)(formula, frame).regularization_path(alphas, standardize=False)
+        return path.params.iloc[:, 1:], None
+
+    def peer():
+        x = frame.drop(columns="y")
+        if name == "ols":
+            return lasso_path(x - x.mean(), frame.y - frame.y.mean(), alphas=alphas)[1].T, None
+        model = GeneralizedLinearRegressor(family="poisson", alpha=list(alphas), l1_ratio=1, alpha_search=True)
+        return model.fit(x, frame.y).coef_path_, None
+
+    return mine, peer
+
+
 def in_a_fresh_process():
     def run(module):
         path = Path(nlinfer.__file__).parent / "datasets" / "trees.csv"
@@ -235,6 +336,24 @@ CASES = [
     ("logit, 200 x 5", "statsmodels", partial(against_statsmodels, "logit", 200, 5), 1e-6),
     ("lad, 200 x 5", "statsmodels", partial(against_statsmodels, "quantreg", 200, 5, 0.5), 1e-2),
     ("a fresh process", "statsmodels", in_a_fresh_process, 1e-8),
+    ("OLS on arrays, 1e6 x 20", "statsmodels", partial(from_arrays, MILLION, 20), 1e-8),
+    ("NLS on a function, 1e6 rows", "curve_fit", partial(from_a_function, MILLION), 1e-5),
+    ("ols with 100 clusters, 1e6 x 10", "pyfixest", partial(with_clusters, MILLION, 10, 100), 1e-8),
+    ("ols with 1e5 clusters, 1e6 x 10", "pyfixest", partial(with_clusters, MILLION, 10, 10**5), 1e-8),
+    ("then HAC, 1e6 x 10", "statsmodels", partial(both_fits, "ols", MILLION, 10, hac), 1e-6),
+    ("then predict, 1e6 x 10", "statsmodels", partial(both_fits, "poisson", MILLION, 10, predictions), 1e-6),
+    ("then get_prediction, 1e5 x 10", "statsmodels", partial(both_fits, "ols", 10**5, 10, bands), 1e-8),
+    ("then get_margeff, 1e5 x 10", "statsmodels", partial(both_fits, "logit", 10**5, 10, margins), 1e-6),
+    (
+        "then lr_test, 1e6 x 10",
+        "statsmodels",
+        partial(after_the_fit, "poisson", MILLION, 10, ratio_test, ratio_by_refit),
+        1e-6,
+    ),
+    ("then profile intervals, 50 rows", "lmfit", partial(profiles, 50), 1e-3),
+    ("lasso path, 1e5 x 50", "scikit-learn", partial(penalty_path, "ols", 10**5, 50), 1e-2),
+    ("lasso path, 200 x 1,000", "scikit-learn", partial(penalty_path, "ols", 200, 1000), 0.2),
+    ("Poisson lasso path, 1e5 x 50", "glum", partial(penalty_path, "poisson", 10**5, 50), 1e-2),
 ]
 
 
