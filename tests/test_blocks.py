@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -45,3 +46,33 @@ def test_results_pickle(make, frame):
     copy = pickle.loads(pickle.dumps(res))
     assert_array_equal(copy.to_frame(), res.to_frame())
     assert_array_equal(copy.predict(frame[:5]), res.predict(frame[:5]))
+
+
+def awkward(kind, n=200_000):
+    """Return counts on which a sample is a poor guide to the whole."""
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n), "g": rng.choice(["a", "b"], n)})
+    data["y"] = rng.poisson(np.exp(0.5 * data.x))
+    if kind == "rare level":
+        data.loc[:39, "g"] = "c"
+    elif kind in ("no events", "one row"):
+        data.loc[: 300 * (kind == "no events"), ["g", "y"]] = "c", int(kind == "one row")
+    elif kind == "outlier":
+        data.loc[7, "z"] = 3000
+    elif kind == "collinear":
+        data["z"] = 2000 + data.x + 1e-3 * data.z
+    elif kind == "aliased":
+        data["z"] = 2 * data.x
+    return data.sort_values("y") if kind == "sorted" else data
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("kind", ["rare level", "no events", "one row", "outlier", "collinear", "aliased", "sorted"])
+@pytest.mark.parametrize("make", [nlinfer.ols, nlinfer.ols_sqrt, nlinfer.poisson, nlinfer.logit])
+def test_shortcuts_reach_what_plain_newton_steps_do(make, kind):
+    model = make(f"{'I(y > 0)' if make == nlinfer.logit else 'y'} ~ x + z + g", awkward(kind))
+    quick, plain = model.fit(), model.fit(method="newton")
+    assert quick.converged
+    assert_allclose(quick.objective, plain.objective, rtol=1e-12)
+    assert_allclose(quick.params, plain.params, rtol=1e-7)
+    assert_allclose(quick.bse, plain.bse, rtol=1e-6)
