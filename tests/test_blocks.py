@@ -4,13 +4,17 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from conftest import make_frame
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nlinfer
+from nlinfer.inference.covariance import critical_value
 
 
 def test_large_poisson_matches_statsmodels(large):
@@ -76,3 +80,21 @@ def test_shortcuts_reach_what_plain_newton_steps_do(make, kind):
     assert_allclose(quick.objective, plain.objective, rtol=1e-12)
     assert_allclose(quick.params, plain.params, rtol=1e-7)
     assert_allclose(quick.bse, plain.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize("right", ["x + site", "0 + site + x", "x * g + C(site, Sum)", "cr(x, df=4) + g + site"])
+def test_a_wide_factor_fits_as_its_dense_columns_do(make, right):
+    data = make_frame(3000).assign(site=[f"s{i % 40}x" for i in range(3000)])
+    model = make(right, data, weights="w")
+    dense = type(model)(model.endog, model.exog, weights=data.w.to_numpy())
+    ours, theirs = model.fit(), dense.fit()
+    assert_allclose([ours.params, ours.bse], [theirs.params, theirs.bse], rtol=1e-7)
+    assert_allclose(model.fit_regularized(1e-3).objective, dense.fit_regularized(1e-3).objective, rtol=1e-7)
+    if "cr" not in right:
+        assert_array_equal(model.exog, patsy.dmatrix(right, data))
+
+
+def test_many_critical_values_are_those_of_t():
+    df = np.r_[np.geomspace(1, 1e9, 3000), np.inf]
+    for alpha in (0.5, 0.05, 1e-8):
+        assert_allclose(critical_value(df, alpha), stats.t.isf(alpha / 2, df), rtol=1e-10)

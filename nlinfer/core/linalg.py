@@ -61,9 +61,21 @@ def gram(x: Array, weights: Array | None = None) -> Array:
     return np.dot(scaled, x.T) if scaled.ndim == 2 else scaled @ transpose(x)
 
 
-def inflation(whitener: Array, matrix: Array) -> Array:
-    """How much each member's worst whitened column magnifies rounding in its Gram matrix."""
-    return matvec(whitener * whitener, diagonal(matrix)).max(axis=-1, initial=0)
+def lower_product(lower: Array, x: Array) -> Array:
+    """Return ``lower @ x`` for lower-triangular members; wide ones in strips, which skip most of their zeros."""
+    size = lower.shape[-1]
+    if size < 32:
+        return lower @ x
+    product, strip = np.empty((*lower.shape[:-1], x.shape[-1])), max(size // 64 * 8, 16)
+    for start in range(0, size, strip):
+        stop = start + strip
+        np.matmul(lower[..., start:stop, :stop], x[..., :stop, :], out=product[..., start:stop, :])
+    return product
+
+
+def inflation(whitener: Array, matrix: Array, axis: int | None = -1) -> Array:
+    """How much each member's worst whitened column magnifies rounding in its Gram matrix; with no `axis`, any."""
+    return matvec(whitener * whitener, diagonal(matrix)).max(axis, initial=0)
 
 
 def whiten(matrix: Array) -> Array:
@@ -78,7 +90,7 @@ def whiten(matrix: Array) -> Array:
         with suppress(np.linalg.LinAlgError):
             # An upper triangle is inverted without pivoting, which units would steer.
             whitener = transpose(np.linalg.inv(transpose(np.linalg.cholesky(matrix))))
-            if inflation(whitener, matrix).max() < limit:
+            if inflation(whitener, matrix, None) < limit:
                 return whitener
     # With the batch as the last axis, many small members cost less than one LAPACK call each.
     inner = np.ascontiguousarray(matrix.transpose(1, 2, 0))

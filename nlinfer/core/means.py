@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from nlinfer.core import Array
-from nlinfer.core.linalg import vecmat
+from nlinfer.core.linalg import gram, scale_rows, vecmat, weigh
 from nlinfer.core.rows import Block
 
 
@@ -34,12 +36,25 @@ class Mean(ABC):
         """Return the predictor alone."""
         return self.expand(params, block)[0]
 
+    def gram(self, jacobian: Array, weights: Array | None) -> Array:
+        """Return J'WJ of a Jacobian from `expand`."""
+        if weights is not None and self.size > 12 and weights.min() >= 0:
+            return gram(scale_rows(jacobian, np.sqrt(weights)))  # BLAS then fills only one triangle
+        return gram(jacobian, weights)
+
 
 @dataclass(frozen=True)
 class Linear(Mean):
-    """A linear combination of the design's columns, plus any offset."""
+    """A linear combination of the design's columns, plus any offset.
+
+    Attributes
+    ----------
+    dummies : range
+        Columns of zeros and ones, of which no row has two.
+    """
 
     size: int
+    dummies: range = range(0)
 
     @property
     def linear(self) -> bool:
@@ -48,3 +63,15 @@ class Linear(Mean):
     def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
         eta = vecmat(params, block.x)
         return (eta if block.offset is None else eta + block.offset), block.x
+
+    def gram(self, jacobian: Array, weights: Array | None) -> Array:
+        batched = jacobian.ndim > 2 or (weights is not None and weights.size > jacobian.shape[-1])
+        if batched or 2 * len(self.dummies) < max(self.size, 24):
+            return super().gram(jacobian, weights)
+        # Among the dummies, only the diagonal is not zero.
+        weights = weigh(np.ones(jacobian.shape[1]), weights).ravel()
+        others, matrix = np.delete(np.arange(self.size), self.dummies), np.zeros((self.size, self.size))
+        products = np.dot(np.vstack([jacobian[others] * weights, weights]), jacobian.T)
+        np.fill_diagonal(matrix, products[-1])
+        matrix[others], matrix[:, others] = products[:-1], products[:-1].T
+        return matrix

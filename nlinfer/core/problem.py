@@ -9,7 +9,6 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import (
     diagonal,
-    gram,
     inflation,
     matvec,
     orthogonalize,
@@ -91,10 +90,7 @@ class Problem:
             sums = weigh(terms.value, block.weights).sum(-1), matvec(jacobian, weigh(terms.slope, block.weights))
             if weight is None:
                 return sums
-            weights = times(getattr(terms, weight), block.weights)
-            if weights is not None and weight != "curvature" and mean.size > 12:
-                jacobian, weights = scale_rows(jacobian, np.sqrt(weights)), None  # BLAS then fills one triangle
-            matrix = gram(jacobian, weights)
+            matrix = mean.gram(jacobian, times(getattr(terms, weight), block.weights))
             return *sums, matrix if matrix.ndim == 3 else matrix[None].repeat(len(params), 0)
 
         return self.rows.reduce(part)
@@ -112,6 +108,8 @@ class Problem:
         whitener = whiten(matrix)
         absent = diagonal(matrix) == 0
         null = np.zeros(matrix.shape)
+        if diagonal(whitener).all() and inflation(whitener, matrix, None) <= limit:
+            return whitener, null
         if absent.any():
             null += np.eye(self.mean.size) * (absent if free is None else absent & free)[..., None]
         doubtful = (inflation(whitener, matrix) > limit) | ((diagonal(whitener) == 0) != absent).any(-1)

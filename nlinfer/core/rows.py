@@ -17,6 +17,13 @@ from nlinfer.core.threads import parallel_map
 T = TypeVar("T")
 
 
+def select(values: Any, index: slice | Array) -> Array:
+    """Return ``values[..., index]``, by the quickest means."""
+    if isinstance(values, np.ndarray) and isinstance(index, np.ndarray) and index.dtype != bool:
+        return values.take(index, -1)
+    return values[..., index]
+
+
 class Block(NamedTuple):
     """Some rows of a problem. Any field may carry a leading batch axis.
 
@@ -45,7 +52,7 @@ class Block(NamedTuple):
 
     def take(self, index: slice | Array) -> Block:
         """Select rows."""
-        return Block._make(None if part is None else part[..., index] for part in self)
+        return Block._make(None if part is None else select(part, index) for part in self)
 
     def members(self, index: int | slice | Array) -> Block:
         """Select members of the batch."""

@@ -12,6 +12,7 @@ import numpy as np
 import patsy
 
 from nlinfer.core import Array
+from nlinfer.core.rows import select
 from nlinfer.errors import FormulaError
 from nlinfer.formula.factors import Factor
 from nlinfer.formula.frame import Table
@@ -122,19 +123,23 @@ class Coded:
         count = len(range(self.shape[1])[rows] if isinstance(rows, slice) else rows)
         matrix, start = np.empty((self.shape[0], count)), 0
         for subterm in self.subterms:
-            parts = [(self.values[label][..., rows], contrasts) for label, contrasts in subterm]
+            parts = [(select(self.values[label], rows), contrasts) for label, contrasts in subterm]
             start += _fill(matrix[start:], parts)
         return matrix
+
+
+def _are_dummies(contrasts: Array | None) -> bool:
+    """Whether each level has a one in at most one column, and zeros in the others."""
+    return contrasts is not None and np.array_equal(contrasts, contrasts != 0) and contrasts.sum(0).max() == 1
 
 
 def _fill(matrix: Array, parts: list[tuple[Array, Array | None]]) -> int:
     """Write the products of factors' values, each with any contrasts, at the top of `matrix`; return their number."""
     if len(parts) == 1 and parts[0][0].ndim == 1:
         codes, contrasts = parts[0]
-        if contrasts is not None and len(contrasts) > 4 and np.count_nonzero(contrasts, axis=0).max() == 1:
-            # Dummies are mostly zeros.
+        if contrasts is not None and len(contrasts) > 4 and _are_dummies(contrasts):
             matrix[: len(contrasts)] = 0
-            matrix[np.abs(contrasts).argmax(0).take(codes), np.arange(len(codes))] = contrasts.sum(0).take(codes)
+            matrix[contrasts.argmax(0).take(codes), np.arange(len(codes))] = contrasts.sum(0).take(codes)
             return len(contrasts)
     product = _ONE
     for part, contrasts in parts:
@@ -183,6 +188,18 @@ class Design:
     def inputs(self) -> list[str]:
         """The columns of data that it reads."""
         return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+
+    @property
+    def dummies(self) -> range:
+        """The widest run of columns that are one factor's dummies."""
+        found, start = range(0), 0
+        for subterm in self._subterms:
+            width = math.prod(self.factors[label].width if c is None else len(c) for label, c in subterm)
+            factor = len(subterm) == 1 and self.factors[subterm[0][0]].levels is not None
+            if factor and width > len(found) and _are_dummies(subterm[0][1]):
+                found = range(start, start + width)
+            start += width
+        return found
 
     def learn(self, table: Table) -> Coded:
         """Learn the factors' levels and the coding of the terms, and return the design matrix of the same rows."""

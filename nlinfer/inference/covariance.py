@@ -108,6 +108,12 @@ def unit_length(directions: Array) -> Array:
 def critical_value(df: Array, alpha: float) -> Array:
     """Return the two-sided t critical value; `df` may be infinite."""
     check_fraction("alpha", alpha)
+    if np.size(df) > 1000 and (ample := df >= 30).any():
+        # Inverting t costs far more than a row's prediction does, and its quantile is smooth in 1 / df.
+        exact = np.polynomial.Chebyshev.interpolate(lambda v: critical_value(1 / v, alpha), 9, (0, 1 / 30))
+        values = np.asarray(exact.convert(kind=np.polynomial.Polynomial)(1 / np.maximum(df, 30)), float)
+        values[~ample] = critical_value(df[~ample], alpha)
+        return values
     return np.where(np.isinf(df), -special.ndtri(alpha / 2), -special.stdtrit(df, alpha / 2))
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import scale_rows, times, weigh
+from nlinfer.core.linalg import lower_product, times, weigh
 from nlinfer.core.losses import Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
@@ -19,10 +19,11 @@ def _whiten(mean: Mean, loss: Loss, params: Array, whitener: Array, block: Block
     eta, jacobian = mean.expand(params, block)
     terms = loss.expand(block.y, eta)
     weights, score = times(terms.information, block.weights), weigh(terms.slope, block.weights)
-    x = whitener @ jacobian
+    x = lower_product(whitener, jacobian)
     if weights is not None:
         root = np.sqrt(weights)
-        x, score = scale_rows(x, root), np.where(root > 0, score / root, 0)
+        x *= root[..., None, :]
+        score = np.where(root > 0, score / root, 0)
     relative = None
     if loss.bread == "curvature" and terms.curvature is not None:
         relative = terms.curvature if terms.information is None else terms.curvature / terms.information

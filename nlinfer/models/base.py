@@ -120,7 +120,7 @@ class Model(FormulaModel):
     def _make_linear(self, loss: Loss) -> None:
         design = self.sample.reader.design
         self.exog_names, self.terms = list(design.names), design.terms[0]
-        self.problem = Problem(Linear(len(design.names)), loss, self.sample.rows)
+        self.problem = Problem(Linear(len(design.names), design.dummies), loss, self.sample.rows)
 
     @cached_property
     def labels(self) -> pd.Index:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.losses import Quantile
+from nlinfer.core.means import Linear
 from nlinfer.core.penalty import Penalty, Standardizer
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import ConvergenceWarning, InputError, check_choice, listing, warn
@@ -39,7 +40,8 @@ def _prepare(
         raise InputError(f"method {method!r} cannot fit this penalised model: {needs}. Use {listing(valid)}.")
     scaler = Standardizer.learn(problem.rows, standardize)
     shares = factors * ~scaler.intercept
-    working = replace(problem, rows=problem.rows.transform(scaler.apply))
+    # Once centred, no column is a dummy.
+    working = replace(problem, mean=Linear(problem.mean.size), rows=problem.rows.transform(scaler.apply))
     return Penalized(working, Penalty(L1_wt * shares, (1 - L1_wt) * shares), scaler.total, method or valid[0]), scaler
 
 

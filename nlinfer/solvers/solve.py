@@ -84,7 +84,9 @@ def _warm_start(problem: Problem, start: Array | None, maxiter: int) -> Array | 
     count, size, linear = problem.rows.count, max(8192, 100 * problem.mean.size), problem.mean.linear
     if count <= (24 if problem.quadratic else 4) * size:
         return None
-    sample = replace(problem, rows=problem.rows.sample(max(size, 0 if problem.quadratic else min(count // 32, 2**17))))
+    if not problem.quadratic:
+        size = max(size, min(count // 32 * max(problem.mean.size // 16, 1), count // 8, 2**17))
+    sample = replace(problem, rows=problem.rows.sample(size))
     warm = solve(sample, start, min(maxiter, 12 if linear else 200), 1e-4)
     # A sample that misses every event of a rare level heads for infinity, and is no guide.
     if not warm.converged[0] or saturates(sample, warm.model):
