@@ -47,6 +47,12 @@ def test_the_manual_builds_without_warnings(tmp_path):
     assert built.returncode == 0, built.stderr
 
 
+def test_the_readme_example_runs():
+    variables = {}
+    exec(EXAMPLE.search((DOCS.parent / "README.md").read_text("utf-8"))[2], variables)
+    assert variables["res"].converged
+
+
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(rerun(page), "utf-8")
