@@ -174,3 +174,5 @@ def test_a_small_frame(frame):
     small = dd.from_pandas(frame, npartitions=4)
     assert isinstance(nlinfer.lad("y ~ x", small).fit().params, pd.Series)
     agree(*(nlinfer.ols("y ~ x + g", data).fit(cluster="w") for data in (small, frame)))
+    for loss in ("lad", "huber"):
+        agree(*(nlinfer.nls("y ~ a + exp(k * x)", data, loss=loss).fit() for data in (small, frame)))

@@ -82,3 +82,9 @@ def test_a_level_of_five_rows_has_a_sane_error():
     rng, rare = np.random.default_rng(0), np.arange(200) < 5
     errors = [nlinfer.lad("y ~ rare", {"rare": rare, "y": rng.normal(size=200)}).fit().bse.iloc[1] for _ in range(200)]
     assert 0.54 < np.median(errors) < np.quantile(errors, 0.95) < 3 * 0.54  # the true error is 0.54
+
+
+def test_rows_of_zeros_do_not_move_a_large_fit(large):
+    data = large.assign(x=large.x.clip(0))
+    whole, rest = (nlinfer.lad("y ~ 0 + x", part).fit() for part in (data, data[data.x > 0]))
+    assert_allclose(whole.params, rest.params, rtol=1e-9)

@@ -130,8 +130,10 @@ def identify(problem: Problem, solution: Solution) -> Estimate:
 
 def refit(estimate: Estimate, block: Block, count: int) -> Array:
     """Solve a single fit's problem on each of `count` members of `block`, with NaN for what one does not determine."""
-    # Alone, a replicate has no batch axis, so its rows are cut into blocks.
-    problem = replace(estimate.problem, rows=LocalRows(block.members(0) if count == 1 else block))
+    if count == 1:  # alone, a replicate needs no batch axis, and none of the rows that it did not draw
+        block = block.members(0)
+        block = block if block.weights is None else block.take(np.flatnonzero(block.weights))
+    problem = replace(estimate.problem, rows=LocalRows(block))
     # The tolerance is far below the noise of resampling.
     solution = solve(problem, estimate.params.repeat(count, 0), 300, 1e-7)
     with np.errstate(all="ignore"):

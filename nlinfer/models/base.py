@@ -6,7 +6,7 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -28,6 +28,12 @@ from nlinfer.solvers import methods
 from nlinfer.solvers.solve import solve
 
 M = TypeVar("M", bound="FormulaModel")
+
+
+@lru_cache(maxsize=64)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    """Making an index of text is a twentieth of a small fit."""
+    return pd.Index(names)
 
 
 def caller_scope() -> dict[str, Any]:
@@ -84,8 +90,13 @@ class FormulaModel:
         self.sample = Sample.learn(specification, data, given, support, missing)
         self.endog_names = self.sample.reader.response.label
 
+    @property
+    def description(self) -> str:
+        """What tells this model from others of the same data."""
+        return self.formula or self.endog_names
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.formula or self.endog_names}, {self.sample.rows.count:,} rows>"
+        return f"<{type(self).__name__}: {self.description}, {self.sample.rows.count:,} rows>"
 
 
 class Model(FormulaModel):
@@ -125,7 +136,7 @@ class Model(FormulaModel):
     @cached_property
     def labels(self) -> pd.Index:
         """The parameters' names, as an index."""
-        return pd.Index(self.exog_names)
+        return _index(tuple(self.exog_names)).copy()
 
     @property
     def endog(self) -> Array:

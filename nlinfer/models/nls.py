@@ -246,6 +246,11 @@ class NLS(Model):
             self._written, {name: f"{value:g}" for name, value in self.fixed.items()} | dict(values or {}), latex
         )
 
+    @property
+    def description(self) -> str:
+        submodels = [f"{name} ~ {text.rpartition('~')[2].strip()}" for name, text in self._submodels.items()]
+        return ", ".join([super().description, *submodels, *(f"{name} = {at:g}" for name, at in self.fixed.items())])
+
     def facts(self) -> dict[str, Any]:
         facts = {
             "Loss": f"quantile {self._loss.q:g}" if type(self._loss) is Quantile else self._loss.name,

@@ -62,9 +62,10 @@ class Solution:
 
 def choose(condition: Array, new: State, old: State) -> State:
     """Take each member's state from `new` where `condition` holds, and from `old` elsewhere."""
-    if condition.all():
+    count = np.count_nonzero(condition)
+    if count == len(condition):
         return {**old, **new}
-    if not condition.any():
+    if not count:
         return dict(old)
     mixed = {key: np.where(condition.reshape(-1, *[1] * (part.ndim - 1)), part, old[key]) for key, part in new.items()}
     return {**old, **mixed}

@@ -57,8 +57,9 @@ def _residual(params: Array, block: Block) -> Array:
     return (block.y if block.offset is None else block.y - block.offset) - params @ block.x
 
 
+@np.errstate(all="ignore")
 def _distance(whitener: Array, block: Block, residual: Array) -> Array:
-    """Return how far the whitened parameters must move to bring each residual to zero."""
+    """Return how far the whitened parameters must move to bring each residual to zero; forever, for a row of zeros."""
     whitened = whitener @ block.x
     return np.abs(residual) / np.sqrt(np.einsum("pm,pm->m", whitened, whitened))
 

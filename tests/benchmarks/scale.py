@@ -1,6 +1,6 @@
 """Time and memory as the rows grow, in memory and on Dask.
 
-Run ``python tests/benchmarks/scale.py memory`` or ``... dask [rows]``. The second writes gigabytes to a temporary folder.
+Run ``python tests/benchmarks/scale.py memory`` or ``... dask [rows]``. The second fills a temporary folder.
 """
 
 import resource
