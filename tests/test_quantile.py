@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
@@ -88,3 +89,12 @@ def test_rows_of_zeros_do_not_move_a_large_fit(large):
     data = large.assign(x=large.x.clip(0))
     whole, rest = (nlinfer.lad("y ~ 0 + x", part).fit() for part in (data, data[data.x > 0]))
     assert_allclose(whole.params, rest.params, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_row_order_does_not_choose_among_a_large_fits_optima(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=20_000), "g": np.tile(list("abcd"), 5000), "y": rng.normal(size=20_000)})
+    first, second = (nlinfer.lad("y ~ x + g", rows).fit() for rows in (data, data.sample(frac=1, random_state=0)))
+    assert_allclose(first.params, second.params, rtol=1e-9)
+    assert_allclose(first.objective, first.resid.abs().sum(), rtol=1e-13)

@@ -66,14 +66,14 @@ def _distance(whitener: Array, block: Block, residual: Array) -> Array:
 
 def _split(
     q: float, whitener: Array, centre: Array, radius: float, misses: list[Array], block: Block
-) -> tuple[Block, tuple[Array, Array]]:
-    """Return the rows near `centre` or on the other side of any of `misses`, and the linear loss of the rest."""
+) -> tuple[Block, tuple[Array, ...]]:
+    """Return the rows near `centre` or on the other side of any of `misses`, and the others' linear loss and sum."""
     residual = _residual(centre, block)
     far = _distance(whitener, block, residual) > radius
     for params in misses:
         far &= _residual(params, block) * residual > 0
     pull = (q - (residual < 0)) * far
-    return block.take(np.flatnonzero(~far)), (block.y @ pull, block.x @ pull)
+    return block.take(np.flatnonzero(~far)), (block.y @ pull, block.x @ pull, block.x @ (1.0 * far))
 
 
 def _newton_step(sample: Block, window: float, centre: Array, whitener: Array, score: Array) -> tuple[Array, float]:
@@ -121,8 +121,10 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
         near, sums = zip(*rows.map(partial(_split, q, whitener, centre, radius, misses)), strict=True)
         if solution is not None and count == sum(len(block.y) for block in near):
             break
-        level, slope = add_up(sums)
-        summed = Block(np.array([level / q]), slope[:, None] / q, offset=None if drawn.offset is None else np.zeros(1))
+        level, slope, total = add_up(sums)
+        tilt = 1e-5 * total / rows.count  # of equal optima the lowest then wins, whichever rows were sampled
+        row = np.r_[level - tilt @ centre, slope - tilt][:, None] / q
+        summed = Block(row[0], row[1:], offset=None if drawn.offset is None else np.zeros(1))
         reduced = concatenate([*near, summed])
         solution, count = solve_program(reduced, q, maxiter, free, centre[None]), len(reduced.y) - 1
         # Signs are checked on the perturbed program, the one that was solved.
@@ -134,5 +136,6 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
             misses.append(found)
         else:
             solution, share, misses = None, 3 * share, []
-    history = [(value, pilot), (solution.value[0], solution.params[0])]
-    return replace(solution, history=history, information=information)
+    least = solution.value - (solution.params - centre) @ tilt
+    history = [(value, pilot), (least[0], solution.params[0])]
+    return replace(solution, value=least, history=history, information=information)
