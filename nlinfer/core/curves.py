@@ -187,25 +187,27 @@ class Function(Curve):
             for i, point in enumerate(params):
                 own = x if x.ndim == 2 else x[i]
                 eta[i] = self.function(own, point)
-                for k, j in enumerate(which if np.isfinite(eta[i].sum()) else ()):
-                    jacobian[i, k] = self._slope(own, point, j, eta[i])
-        return eta, np.where(np.isfinite(jacobian), jacobian, 0)
+                height = _largest(eta[i]) if len(which) else np.nan
+                for k, j in enumerate(which if np.isfinite(height) else ()):
+                    jacobian[i, k] = self._slope(own, point, j, eta[i], height)
+            return eta, jacobian if np.isfinite(jacobian.sum()) else np.where(np.isfinite(jacobian), jacobian, 0)
 
-    def _slope(self, x: Array, point: Array, j: int, centre: Array) -> Array:
+    def _slope(self, x: Array, point: Array, j: int, centre: Array, height: float) -> Array:
         """Differentiate to fourth order, with a step suited to the curve and not to the parameter's size or units."""
 
-        def change(step: float) -> Array:
+        def at(step: float) -> Array:
             moved = point.copy()
             moved[j] += step
-            return self.function(x, moved) - centre
+            return self.function(x, moved)
 
-        step, height, shrunk = 1e-4 * (abs(point[j]) or 1), np.abs(centre).max(), False
+        step, shrunk = 1e-4 * (abs(point[j]) or 1), False
         for _ in range(12):
             step = (point[j] + step) - point[j]
-            up, down = change(step), change(-step)
-            rise, bend = np.abs(up - down).max(), np.abs(up + down).max()
+            up, down = at(step), at(-step)
+            change = up - down
+            rise, bend = _largest(change), _largest(change + 2 * (down - centre))
             if not np.isfinite(rise) and shrunk:  # at the edge of the function's domain
-                return np.where(np.isfinite(up), up, -down) / step
+                return np.where(np.isfinite(up), up - centre, centre - down) / step
             if not bend <= 1e-3 * rise + 100 * EPS * height and step > 1e-12 * abs(point[j]):
                 factor, shrunk = float(np.fmax(2e-4 * rise / bend, 1e-3)), True
             elif rise < 1e-5 * height and bend <= 1e-5 * rise + 100 * EPS * height and not shrunk:
@@ -216,5 +218,9 @@ class Function(Curve):
         else:
             step = last
         if self.affine[j]:
-            return (up - down) / (2 * step)
-        return (8 * (change(step / 2) - change(-step / 2)) - (up - down)) / (6 * step)
+            return change * (0.5 / step)
+        return (8 * (at(step / 2) - at(-step / 2)) - change) * (1 / (6 * step))
+
+
+def _largest(values: Array) -> float:
+    return max(values.max(), -values.min())
