@@ -222,7 +222,7 @@ def cell(name, kind, n, reps):
     return f"| {name} | {kind} | {n} | {' | '.join(cells)} |" + (f" {lacking} without an interval" if lacking else "")
 
 
-def main(reps="2000", part=""):
+def main(reps="4000", part=""):
     print("| Model | Data | n | Covers | Width | Wald | LR | Peer covers | Peer's width |\n|:--|:--" + "|--:" * 7 + "|")
     cells = [(name, *one) for name, (_, own) in MODELS.items() for one in own if part in f"{name} {one[0]}"]
     for row in Parallel(-1, return_as="generator")(delayed(cell)(*one, int(reps)) for one in cells):
