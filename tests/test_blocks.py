@@ -28,7 +28,7 @@ def test_collinear_columns_fit_as_their_orthogonal_twins_do(large, name):
     data = large.assign(t=2000 + 10 * large.z, response=large.y.abs())
     raw = getattr(nlinfer, name)("response ~ x + poly(t, degree=3, raw=True)", data).fit()
     tame = getattr(nlinfer, name)("response ~ x + poly(t, degree=3)", data).fit()
-    assert_allclose(*(res.to_frame().loc["x"].drop("pvalue") for res in (raw, tame)), rtol=1e-6)
+    assert_allclose(raw.to_frame().loc["x"], tame.to_frame().loc["x"], rtol=1e-6)
     assert_allclose(raw.tvalues.iloc[-1], tame.tvalues.iloc[-1], rtol=1e-5)
 
 

@@ -53,7 +53,7 @@ def unbalanced(n, count, seed=0):
 def test_cr2_and_its_degrees_of_freedom_match_the_dense_formulas(n, count):
     data, codes = make_frame(n), unbalanced(n, count)
     res = nlinfer.ols("y ~ x + z + g", data).fit(cluster=codes)
-    x, identity, rtol = res.model.exog, np.eye(5), 1e-9 if n < 1000 else 1e-2
+    x, identity, rtol = res.model.exog, np.eye(5), 1e-9 if n < 1000 else 2e-3
     assert res.cov_type == "CR2"
     assert_allclose(res.bse, dense_errors(res, codes, 0.5), rtol=1e-9)
     assert_allclose(res.get_robustcov_results("HC3", cluster=codes).bse, dense_errors(res, codes, 1), rtol=1e-9)

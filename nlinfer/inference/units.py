@@ -18,8 +18,10 @@ from nlinfer.inference.whitening import leverage, leverage_factor
 
 T = TypeVar("T")
 
-#: A unit with more leverage than this is heavy. Leverages sum to p, so at most 100 p units are.
+#: A row with more leverage than this is heavy. Leverages sum to p, so at most 100 p rows are.
 LIGHT = 0.01
+#: The same for a cluster. Clusters are fewer, so more of them can be treated exactly.
+_LIGHT_CLUSTER = 0.002
 #: No more rows than this are a single block, and it costs little to treat every unit as heavy.
 _FEW = 4096
 #: The most numbers that one pass gathers from clusters that span partitions.
@@ -228,7 +230,8 @@ class Units:
 
         It also meets blocks without weights, whose rows stand in for clusters that spanned blocks.
         """
-        visit, whiten = partial(_visit, function, 0 if self.few else LIGHT), self.whiten
+        light = LIGHT if self.tallies is None else _LIGHT_CLUSTER
+        visit, whiten = partial(_visit, function, 0 if self.few else light), self.whiten
         if self.tallies is None or (self.few and len(self.tallies) == 1):
             yield from self.rows.map(lambda block: visit(whiten(block)))
             return
