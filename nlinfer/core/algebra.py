@@ -39,6 +39,7 @@ def _test(function: Callable[..., Any]) -> Rule:
     return Rule(lambda u, v: 1.0 * function(u, v), ("0", "0"))
 
 
+ARITHMETIC = ("+", "-", "*", "/", "neg")
 OPERATORS = {
     "+": Rule(np.add, ("1", "1")),
     "-": Rule(np.subtract, ("1", "-1")),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.algebra import Call, Node, calls, degree, differentiate, names, walk
+from nlinfer.core.algebra import ARITHMETIC, Call, Node, calls, degree, differentiate, names, walk
 from nlinfer.core.linalg import EPS, vecmat
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block
@@ -22,6 +22,11 @@ class Curve(Mean):
 
     #: Marks parameters in which the curve is jointly affine, so that least squares gives them.
     affine: Array
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The parameters that are not affine."""
+        return np.flatnonzero(~self.affine).tolist()
 
     @abstractmethod
     def slopes(self, params: Array, x: Array, which: Sequence[int]) -> tuple[Array, Array]:
@@ -88,9 +93,7 @@ class Expression(Curve):
     @cached_property
     def order(self) -> list[int]:
         """The parameters that are not affine, as they appear inside functions and then elsewhere."""
-        inner = [
-            part for part in walk(self.tree) if isinstance(part, Call) and part.op not in ("+", "-", "*", "/", "neg")
-        ]
+        inner = [part for part in walk(self.tree) if isinstance(part, Call) and part.op not in ARITHMETIC]
         written = dict.fromkeys(name for part in [*inner, self.tree] for name in names(part))
         found = [self.parameters.index(name) for name in written if name in self.parameters]
         return [j for j in found if not self.affine[j]]
@@ -187,27 +190,25 @@ class Function(Curve):
             for i, point in enumerate(params):
                 own = x if x.ndim == 2 else x[i]
                 eta[i] = self.function(own, point)
-                height = _largest(eta[i]) if len(which) else np.nan
-                for k, j in enumerate(which if np.isfinite(height) else ()):
-                    jacobian[i, k] = self._slope(own, point, j, eta[i], height)
-            return eta, jacobian if np.isfinite(jacobian.sum()) else np.where(np.isfinite(jacobian), jacobian, 0)
+                for k, j in enumerate(which if np.isfinite(eta[i].sum()) else ()):
+                    jacobian[i, k] = self._slope(own, point, j, eta[i])
+        return eta, np.where(np.isfinite(jacobian), jacobian, 0)
 
-    def _slope(self, x: Array, point: Array, j: int, centre: Array, height: float) -> Array:
+    def _slope(self, x: Array, point: Array, j: int, centre: Array) -> Array:
         """Differentiate to fourth order, with a step suited to the curve and not to the parameter's size or units."""
 
-        def at(step: float) -> Array:
+        def change(step: float) -> Array:
             moved = point.copy()
             moved[j] += step
-            return self.function(x, moved)
+            return self.function(x, moved) - centre
 
-        step, shrunk = 1e-4 * (abs(point[j]) or 1), False
+        step, height, shrunk = 1e-4 * (abs(point[j]) or 1), np.abs(centre).max(), False
         for _ in range(12):
             step = (point[j] + step) - point[j]
-            up, down = at(step), at(-step)
-            change = up - down
-            rise, bend = _largest(change), _largest(change + 2 * (down - centre))
+            up, down = change(step), change(-step)
+            rise, bend = np.abs(up - down).max(), np.abs(up + down).max()
             if not np.isfinite(rise) and shrunk:  # at the edge of the function's domain
-                return np.where(np.isfinite(up), up - centre, centre - down) / step
+                return np.where(np.isfinite(up), up, -down) / step
             if not bend <= 1e-3 * rise + 100 * EPS * height and step > 1e-12 * abs(point[j]):
                 factor, shrunk = float(np.fmax(2e-4 * rise / bend, 1e-3)), True
             elif rise < 1e-5 * height and bend <= 1e-5 * rise + 100 * EPS * height and not shrunk:
@@ -218,9 +219,5 @@ class Function(Curve):
         else:
             step = last
         if self.affine[j]:
-            return change * (0.5 / step)
-        return (8 * (at(step / 2) - at(-step / 2)) - change) * (1 / (6 * step))
-
-
-def _largest(values: Array) -> float:
-    return max(values.max(), -values.min())
+            return (up - down) / (2 * step)
+        return (8 * (change(step / 2) - change(-step / 2)) - (up - down)) / (6 * step)

@@ -115,7 +115,7 @@ class Coded:
 
     def take(self, positions: Array) -> Coded:
         """Select rows, and keep them coded."""
-        values = {label: part[..., positions] for label, part in self.values.items()}
+        values = {label: select(part, positions) for label, part in self.values.items()}
         return Coded(values, self.subterms, (self.shape[0], len(positions)))
 
     def __getitem__(self, key: tuple[Any, slice | Array]) -> Array:

@@ -15,6 +15,9 @@ from nlinfer.errors import DataError, InputError, listing
 from nlinfer.formula.frame import Frame, Table, as_frame
 from nlinfer.formula.reader import Arrays, Reader, frame_exog
 
+#: The per-row arguments that new rows may have.
+ROLES = ("exposure", "offset", "weights", "trials")
+
 
 def new_frame(data: Any, names: list[str], arrays: Arrays | None) -> Frame:
     """Read a table, one row as a dict or a Series, or bare values in the order of the model's columns, `names`."""

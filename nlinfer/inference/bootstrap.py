@@ -12,6 +12,7 @@ from scipy import special
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.losses import Quantile
+from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.inference.covariance import Covariance
@@ -27,6 +28,11 @@ _BATCH_ENTRIES = 2**18
 
 #: Given a generator and a count, returns that many replicates of the parameters.
 Draw = Callable[[np.random.Generator, int], Array]
+
+
+def batch_size(problem: Problem) -> int:
+    """Return how many replicates of a problem to solve at once."""
+    return max(_BATCH_ENTRIES // (problem.rows.count * problem.mean.size), 1)
 
 
 def resampled_units(block: Block, kind: str) -> Array:
@@ -87,8 +93,7 @@ def bootstrap(estimate: Estimate, kind: str = "pairs", reps: int = 2000, seed: A
     A replicate is NaN where it did not converge, or its data do not determine the parameter. `kind` is one of
     `KINDS`; "cluster" and "wild" follow the rows' groups, and "parametric" takes the variance or dispersion `scale`.
     """
-    problem, rng = estimate.problem, np.random.default_rng(seed)
-    size = max(_BATCH_ENTRIES // (problem.rows.count * problem.mean.size), 1)
+    size, rng = batch_size(estimate.problem), np.random.default_rng(seed)
     counts = [min(size, reps - done) for done in range(0, reps, size)]
     with serial_blas():
         draw = _sampler(estimate, kind, scale)

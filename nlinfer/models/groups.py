@@ -23,7 +23,7 @@ from nlinfer.results.options import read_options
 if TYPE_CHECKING:
     from nlinfer.models.base import Model
 
-#: The rows in one batch: enough to outweigh the interpreter, and few enough to stay in cache.
+#: The rows in one batch: enough to outweigh the interpreter, also in the few members that iterate longest.
 _BATCH_ROWS = 2**17
 
 

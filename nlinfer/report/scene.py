@@ -10,11 +10,11 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.errors import InputError, check_choice
+from nlinfer.formula.new import ROLES
 
 _MOST_GROUPS = 8
 _MOST_POINTS = 5000
 _CELLS = 100
-_ROLES = ("exposure", "offset", "weights", "trials")
 
 
 def thin(x: Array, y: Array) -> Array:
@@ -72,7 +72,7 @@ class Scene:
         self.x, self.by = self._choose([name for name in varying if name not in at], x, by)
         self._typical = {name: at[name] if name in at else self._typical_value(name) for name in design.inputs}
         self.held = {name: self._typical[name] for name in varying if name not in (self.x, self.by)}
-        self._per_row = {role: _middle(pd.Series(columns[f"{role}="])) for role in _ROLES if role in sample.sources}
+        self._per_row = {role: _middle(pd.Series(columns[f"{role}="])) for role in ROLES if role in sample.sources}
         names = {role: name or role for role, name in sample.sources.items()}
         if "offset" in names:
             self.held[names["offset"]] = self._per_row["offset"]

@@ -12,13 +12,11 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.losses import Binomial
 from nlinfer.errors import DataError, EstimationWarning, FormulaError, InputError, check_choice, listing, warn
-from nlinfer.formula.new import NewRows
+from nlinfer.formula.new import ROLES, NewRows
 from nlinfer.inference import calibration
 from nlinfer.inference.prediction import fitted_mean
 from nlinfer.results.estimates import Estimates
 from nlinfer.results.prediction import Prediction
-
-_ROLES = ("exposure", "offset", "weights", "trials")
 
 
 class Calibration(Estimates):
@@ -29,7 +27,7 @@ class Calibration(Estimates):
         sample = self.model.sample
         inputs, columns = sample.reader.design.inputs, sample.table.columns
         for name, value in at.items():
-            check_choice("name in at", name, [*inputs, *_ROLES, *filter(None, sample.sources.values())])
+            check_choice("name in at", name, [*inputs, *ROLES, *filter(None, sample.sources.values())])
             if np.ndim(value):
                 raise InputError(f"at needs one value of {name!r}. Call inverse_predict once for each.")
         held = {name: columns[name][0] for name in inputs if (columns[name] == columns[name][0]).all()} | dict(at)
@@ -80,7 +78,7 @@ class Calibration(Estimates):
             replicates = np.inf
 
         def rows(values: Array) -> NewRows:
-            return sample.new_rows(pd.DataFrame({**held, x: values}), {role: held.get(role) for role in _ROLES})
+            return sample.new_rows(pd.DataFrame({**held, x: values}), {role: held.get(role) for role in ROLES})
 
         def mean(values: Array) -> Array:
             try:

@@ -97,7 +97,7 @@ class Fits(Mapping[Any, Results]):
     @property
     def pvalues(self) -> pd.DataFrame:
         """Two-sided p-values against zero."""
-        return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes[2]))
+        return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df))
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the table of ``Results.to_frame``, with a row for each fit and parameter."""

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.algebra import Call, Node, degree, evaluate, names, walk
+from nlinfer.core.algebra import ARITHMETIC, Call, Node, degree, evaluate, names, walk
 from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.rows import Block
 
-_ARITHMETIC = ("+", "-", "*", "/", "neg")
 _INVERSES: dict[str, Any] = {"exp": lambda t: np.log(np.abs(t)), "expm1": np.log1p, "log": np.exp, "log1p": np.expm1}
 
 
@@ -105,7 +104,7 @@ class _Drawer:
 
     def urgency(self, node: Node) -> tuple[bool, ...]:
         """Sort first the parts that are known, then those whose own form says most about their parameters."""
-        shaped = any(isinstance(part, Call) and part.op not in _ARITHMETIC and self.varies(part) for part in walk(node))
+        shaped = any(isinstance(part, Call) and part.op not in ARITHMETIC and self.varies(part) for part in walk(node))
         return self.unknown(node), not shaped, not self.varies(node), self.scalable(node)
 
     def aim(self, node: Node, target: Array | None, angle: bool = False) -> None:

@@ -15,7 +15,7 @@ from nlinfer.core.rows import Block, LocalRows
 from nlinfer.solvers.loop import Solution, State, iterate
 
 
-def _typical(values: Array) -> Array:
+def typical(values: Array) -> Array:
     """Return the median size of the nonzero values, which neither padding nor outliers move."""
     ordered = np.sort(np.abs(values), axis=-1)
     middle = -1 - np.count_nonzero(ordered, axis=-1) // 2
@@ -43,7 +43,7 @@ class FrischNewton:
     def begin(self, problem: Problem, params: Array) -> State:
         block = problem.rows.whole()
         residual = block.y - vecmat(params, block.x)
-        margin = _typical(residual)[:, None] / 2
+        margin = typical(residual)[:, None] / 2
         share = np.full(residual.shape, 1 - self.q)
         state = {"params": params, "share": share, "rest": 1 - share, "floor": self.floor}
         return self._judge(
@@ -89,7 +89,7 @@ class FrischNewton:
         value = dot(residual, self.q - (residual < 0))
         converged = gap <= state["floor"]
         if (gap < 1e-6 * value).any():  # the sort is wasted while the gap is wide
-            converged |= gap <= 1e-8 * _typical(residual)
+            converged |= gap <= 1e-8 * typical(residual)
         return {
             **state,
             "residual": residual,
@@ -142,7 +142,7 @@ def solve_program(
     whitener = problem.factor(zeros, problem.expand(zeros)[2], free=free)[0]
     rank = diagonal(whitener) != 0
     x = (whitener[0] if block.x.ndim == 2 else whitener) @ block.x
-    step = FrischNewton(q, 1e-15 * y.shape[-1] * _typical(y))
+    step = FrischNewton(q, 1e-15 * y.shape[-1] * typical(y))
     start = matvec(x, y if start is None else vecmat(start, block.x))
     path = iterate(replace(problem, rows=LocalRows(Block(y, x))), step, start, maxiter)
     with np.errstate(all="ignore"):

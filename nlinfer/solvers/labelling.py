@@ -14,10 +14,6 @@ from nlinfer.core.rows import Block
 from nlinfer.solvers.race import Race
 
 
-def _order(curve: Curve) -> list[int]:
-    return curve.order if isinstance(curve, Expression) else np.flatnonzero(~curve.affine).tolist()
-
-
 def _periods(curve: Curve, params: Array, block: Block) -> Array:
     """Return the change of each phase that adds a full turn to its angle; NaN for other parameters."""
     periods = np.full(params.shape, np.nan)
@@ -31,7 +27,7 @@ def _periods(curve: Curve, params: Array, block: Block) -> Array:
 
 def _moves(curve: Curve, params: Array, periods: Array, anchor: Array) -> Array:
     """Return guesses at equivalent parameters, ``(members, moves, p)``: signs flipped, terms swapped, phases turned."""
-    order, moves = _order(curve), []
+    order, moves = curve.order, []
     pairs = list(combinations(range(len(order)), 2))
     for flipped in [[j] for j in order] + [[order[a], order[b]] for a, b in pairs if b - a <= 2]:
         moves.append(params.copy())
@@ -51,7 +47,7 @@ def _moves(curve: Curve, params: Array, periods: Array, anchor: Array) -> Array:
 
 def _preferred(curve: Curve, options: Array, allowed: Array, phases: Array, anchor: Array) -> Array:
     """Return the position of each member's preferred option: each rule in turn breaks the ties of the last."""
-    order, guess = _order(curve), anchor[:, None]
+    order, guess = curve.order, anchor[:, None]
     distance = np.nansum(np.abs(options - guess) / (np.abs(options) + np.abs(guess)), axis=-1)
     negative = (options < 0) & ~phases[:, None]
     rules = [distance]
@@ -72,7 +68,7 @@ def relabel(curve: Curve, block: Block, bounds: Array | None, params: Array, anc
     that with the fewest negative values; and then that whose terms rise in the order written.
     """
     params, other = params.copy(), np.full(params.shape, np.nan)
-    running = np.arange(len(params) if _order(curve) else 0)
+    running = np.arange(len(params) if curve.order else 0)
     with np.errstate(all="ignore"):
         fitted = curve.value(params, block)
         block = block._replace(y=fitted if block.batched else fitted[0])
@@ -88,7 +84,7 @@ def relabel(curve: Curve, block: Block, bounds: Array | None, params: Array, anc
             flat = moves.reshape(-1, curve.size)
             # What a move changed stays as it is, and the other parameters may follow.
             held = (moves != current[:, None]).reshape(flat.shape)
-            steps = 20 if len(_order(curve)) > 1 else 0
+            steps = 20 if len(curve.order) > 1 else 0
             ends, value = race.run(flat if bounds is None else np.clip(flat, *bounds), steps, held)
             ends = ends.reshape(moves.shape)
             moved = (np.abs(ends - current[:, None]) > 1e-3 * np.abs(current[:, None]))[..., ~curve.affine].any(-1)

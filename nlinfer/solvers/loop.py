@@ -80,25 +80,21 @@ def iterate(problem: Problem, step: Step, start: Array, maxiter: int) -> Solutio
         state = step.begin(problem, problem.clip(start))
         final = {key: state[key].copy() for key in _MODEL if key in state}
         for count in range(maxiter + 1):
-            if batch == 1 and not (history and history[-1][1].tolist() == state["params"][0].tolist()):
+            if batch == 1 and not (history and (history[-1][1] == state["params"][0]).all()):
                 history.append((state["value"][0], state["params"][0]))
-            finished = state["converged"] | state["stuck"] if count < maxiter else np.ones(len(running), bool)
-            leaving = np.count_nonzero(finished)
-            if leaving == batch:
-                final, iterations[:] = {key: state[key] for key in final}, count
-            elif leaving:
+            finished = state["converged"] | state["stuck"] | (count == maxiter)
+            if finished.any():
                 index = running[finished]
                 iterations[index] = count
                 for key, part in final.items():
                     part[index] = state[key][finished]
-            if leaving == len(running):
-                break
-            if leaving:
+                if len(index) == len(running):
+                    break
                 keep = np.flatnonzero(~finished)
                 running, problem = running[keep], problem.members(keep)
                 state = {key: part[keep] for key, part in state.items()}
             state = step.advance(problem, state)
-    params, value, converged = (final[key].copy() for key in _MODEL[:3])
+    params, value, converged = final["params"], final["value"], final["converged"]
     return Solution(params, value, converged, iterations, history, final.get("information"), model=final)
 
 

@@ -117,7 +117,7 @@ class Projection(LineSearch):
         if not ((value > state["value"] / 100) & (rounding <= self.tol * np.sqrt(value))).all():
             return super().advance(problem, state)
         params = state["params"] - vecmat(state["descent"], state["whitener"])
-        return {**state, "params": params, "value": value, "converged": ~state["converged"]}
+        return {**state, "params": params, "value": value, "converged": np.ones(len(params), bool)}
 
 
 @dataclass(frozen=True)

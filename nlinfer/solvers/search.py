@@ -82,7 +82,7 @@ def _misfit(race: Race, params: Array) -> tuple[Array, Array]:
 def _kept(curve: Curve, dice: Dice, leaders: Array, count: int) -> Array:
     """Copy leaders, with NaN for a few parameters that are neighbours in the formula, or for all."""
     members, _, size = leaders.shape
-    order = curve.order if isinstance(curve, Expression) else np.flatnonzero(~curve.affine)
+    order = curve.order
     kept = leaders[np.arange(members).repeat(count), dice.pick(0, 0, 0, 1, 2, 3)[:, 0]]
     first, length = dice.uniform(0, len(order)).astype(int), dice.pick(1, 2, 2, 3, size)
     redrawn = (np.arange(len(order)) - first) % len(order) < length

@@ -48,6 +48,7 @@ class SequentialProgram:
     def _boxed_step(self, tangent: Problem, low: Array, high: Array, norms: Array) -> Array:
         """Return the optimum of the linearised fit between `low` and `high`."""
         rows = tangent.rows
+        # Partitioned rows refuse `whole`, but give a sample of any size.
         block = (rows if rows.count > _MANY_ROWS else rows.sample(rows.count)).whole()
         x = np.broadcast_to(block.x, (*norms.shape, block.y.shape[-1]))
         # Two rows for each wall cost a constant inside the box, and outside more than the data can gain.

@@ -15,6 +15,7 @@ from nlinfer.core.losses import Quantile
 from nlinfer.core.rows import LocalRows
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import InputError, NlinferWarning, check_choice, check_fraction
+from nlinfer.inference.bootstrap import batch_size
 from nlinfer.inference.choice import covariance
 from nlinfer.inference.covariance import critical_value
 from nlinfer.inference.estimate import Estimate, identify
@@ -27,8 +28,6 @@ from nlinfer.solvers.solve import solve
 #: The kinds of interval that refit each data set, and so take one at a time.
 _REFITTING = ("profile", "bootstrap")
 _BOOTSTRAP_REPS = 499
-#: The most entries in the Jacobians of one batch.
-_BATCH_ENTRIES = 2**18
 
 Fits = Iterator[tuple[Model, Estimate]]
 
@@ -37,7 +36,7 @@ def _simulated(results: Results, reps: int, singly: bool, rng: np.random.Generat
     """Fit responses drawn from `results`, in batches."""
     problem, block = results.problem, results.problem.rows.whole()
     draw = simulator(results.estimate, block, results.scale)
-    size = 1 if singly else max(_BATCH_ENTRIES // (problem.rows.count * problem.mean.size), 1)
+    size = 1 if singly else batch_size(problem)
     starts = range(0, reps, size)
     for done in progress(starts, len(starts), "coverage"):
         y = draw(rng, min(size, reps - done))
