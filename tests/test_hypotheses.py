@@ -57,3 +57,12 @@ def test_square_root_fits_are_compared_at_one_bound(frame):
 def test_unlike_fits_are_refused(make, frame, right, start, message):
     with pytest.raises(ValueError, match=message):
         make("x + z", frame).fit().lr_test(make(right, frame[start:]).fit())
+
+
+def test_anova_tells_its_models_apart():
+    data = nlinfer.datasets.load("puromycin")
+    fits = [
+        nlinfer.nls("rate ~ V * conc / (K + conc)", data, params=params).fit() for params in (None, {"V": "~ state"})
+    ]
+    assert nlinfer.anova(*fits).index[1] == "1: rate ~ V * conc / (K + conc), V ~ state"
+    assert nlinfer.anova(nlinfer.OLS(data.rate, data.conc).fit()).index[0] == "0: Least Squares"

@@ -49,6 +49,6 @@ def anova(*fits: Tests) -> pd.DataFrame:
                 f"{fit.nobs} rows). Drop incomplete rows from the data first, and give each the same left side."
             )
     rows = [{**_criteria(fit), **(_test(fits[i - 1], fit) if i else {})} for i, fit in enumerate(fits)]
-    labels = [f"{i}: {fit.model.description}" for i, fit in enumerate(fits)]
+    labels = [f"{i}: {fit.model.description if fit.model.formula else fit.model.title}" for i, fit in enumerate(fits)]
     columns = [*rows[0], "statistic", "df_num", "df_denom", "pvalue"]
     return pd.DataFrame(rows, pd.Index(labels, name="model"), columns)

@@ -75,7 +75,7 @@ class Display(Intervals):
         shown = [f"{name}={numbers.number(value)}" for name, value in self.params.iloc[:4].items()]
         estimates = ", ".join(shown + ["..."] * (len(self.params) > 4))
         state = "" if self.converged else ", NOT CONVERGED"
-        what = f"{type(model).__name__} results: {model.formula or model.endog_names}"
+        what = f"{type(model).__name__} results: {model.description}"
         return f"<{what}, {self.nobs:,} rows, {self.cov_type} errors{state}; {estimates}>"
 
     @property

@@ -85,7 +85,7 @@ class KernelResults(Fitted):
 
     def __repr__(self) -> str:
         model = self.model
-        what = f"{type(model).__name__} results: {model.formula or model.endog_names}"
+        what = f"{type(model).__name__} results: {model.description}"
         return f"<{what}, {self.nobs:,} rows, {model.kernel} kernel, R-squared {self.rsquared:.3f}>"
 
 

@@ -143,7 +143,7 @@ class PenalizedResults(Fitted):
         return Summary(f"Penalised {model.title} Results", facts, self.to_frame(), notes)
 
     def __repr__(self) -> str:
-        what = f"Penalised {type(self.model).__name__} results: {self.model.formula or self.model.endog_names}"
+        what = f"Penalised {type(self.model).__name__} results: {self.model.description}"
         return (
             f"<{what}, alpha={np.max(self.alpha):.4g}, {np.count_nonzero(self.params)} of {len(self.params)} nonzero>"
         )

@@ -9,7 +9,7 @@ from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.linalg import dot, weigh
 from nlinfer.core.losses import Binomial, Huber, Loss, Quantile
 from nlinfer.core.rows import Block
-from nlinfer.core.threads import parallel_map
+from nlinfer.core.threads import parallel_map, progress
 from nlinfer.solvers.draws import Dice, draw
 from nlinfer.solvers.race import Race
 
@@ -152,4 +152,4 @@ def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: 
         length = max(32 * _CHUNK // (count * block.y.shape[-1]), 1)
         parts = np.split(np.arange(len(known)), range(length, len(known), length))
         found = parallel_map(lambda part: _search(race.members(part), known[part], count, runners), parts)
-        return np.concatenate(list(found))
+        return np.concatenate(list(progress(found, len(parts), "search") if len(parts) > 1 else found))
