@@ -352,7 +352,7 @@ CASES = [
     ),
     ("then profile intervals, 50 rows", "lmfit", partial(profiles, 50), 1e-3),
     ("lasso path, 1e5 x 50", "scikit-learn", partial(penalty_path, "ols", 10**5, 50), 1e-2),
-    ("lasso path, 200 x 1,000", "scikit-learn", partial(penalty_path, "ols", 200, 1000), 0.2),
+    ("lasso path, 200 x 1,000", "scikit-learn", partial(penalty_path, "ols", 200, 1000), 0.05),
     ("Poisson lasso path, 1e5 x 50", "glum", partial(penalty_path, "poisson", 10**5, 50), 1e-2),
 ]
 
