@@ -10,7 +10,7 @@ from nlinfer.report.table import table
 from nlinfer.results import Results
 from nlinfer.results.comparison import anova
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 ols = OLS.from_formula
 ols_sqrt = OLSSqrt.from_formula

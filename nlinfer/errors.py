@@ -18,6 +18,10 @@ class DataError(InputError):
     """A column or a row cannot be used as it stands."""
 
 
+class UnpairedRowsError(DataError):
+    """Two fits that are compared row by row have kept different rows."""
+
+
 class FormulaError(InputError):
     """A formula, an expression or a restriction cannot be read."""
 

@@ -123,7 +123,7 @@ def test_a_padded_batch_equals_its_separate_fits(make, frame):
     problem = make("x + z", data).problem
     y, x = problem.rows.whole()[:2]
     live = np.arange(200) < sizes[:, None]
-    rows = LocalRows(Block(y * live, x, 1.0 * live, groups=data.site.to_numpy() * live))
+    rows = LocalRows(Block(y * live, x, 1.0 * live, clusters=data.site.to_numpy() * live))
     batch = Problem(problem.mean, problem.loss, rows)
     together = covariance(identify(batch, solve(batch)))
     for i, size in enumerate(sizes):

@@ -94,7 +94,7 @@ def test_row_values_stay_lazy(data, lazy):
 
 @pytest.mark.parametrize("pilot", [2**18, 2**10], ids=["shuffled", "groups larger than a partition"])
 def test_fit_by(pilot, data, lazy, monkeypatch):
-    monkeypatch.setattr("nlinfer.formula.partitioned._PILOT", pilot)
+    monkeypatch.setattr("nlinfer.core.thresholds.HELD_ROWS", pilot)
     spread, whole = (
         nlinfer.ols_sqrt("y ~ center(x) + z", frame).fit_by("g", cluster="school") for frame in (lazy, data)
     )

@@ -15,6 +15,7 @@ from nlinfer.core.algebra import ARITHMETIC, Call, Node, calls, degree, differen
 from nlinfer.core.linalg import EPS, vecmat
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block
+from nlinfer.core.threads import stop_if_interrupted
 
 
 class Curve(Mean):
@@ -109,6 +110,7 @@ class Expression(Curve):
     def run(self, arguments: list[Any], shape: tuple[int, int], which: Sequence[int]) -> tuple[Array, Array]:
         """Return as `slopes` does, from `arguments` in which a parameter may differ from row to row."""
         key = self.tree, self.parameters + self.columns, tuple(self.parameters[j] for j in which)
+        stop_if_interrupted()
         eta, jacobian = np.empty(shape), np.empty((shape[0], len(which), shape[1]))
         with np.errstate(all="ignore"):
             eta[:], *slopes = differentiate(*key)(*arguments)
@@ -188,6 +190,7 @@ class Function(Curve):
         eta, jacobian = np.empty((len(params), x.shape[-1])), np.zeros((len(params), len(which), x.shape[-1]))
         with np.errstate(all="ignore"):
             for i, point in enumerate(params):
+                stop_if_interrupted()
                 own = x if x.ndim == 2 else x[i]
                 eta[i] = self.function(own, point)
                 for k, j in enumerate(which if np.isfinite(eta[i].sum()) else ()):
@@ -198,6 +201,7 @@ class Function(Curve):
         """Differentiate to fourth order, with a step suited to the curve and not to the parameter's size or units."""
 
         def change(step: float) -> Array:
+            stop_if_interrupted()
             moved = point.copy()
             moved[j] += step
             return self.function(x, moved) - centre

@@ -146,3 +146,10 @@ def orthogonalize(factor: Array, tolerance: float) -> tuple[Array, Array]:
             whitener[:, j] = np.where(sound, recipe / norm, 0)
             null[:, j] = np.where(sound, 0, recipe)
     return whitener, null
+
+
+def median_size(values: Array) -> Array:
+    """Return each member's median size of its nonzero values: a scale that neither padding nor outliers move."""
+    ordered = np.sort(np.abs(np.atleast_2d(values)), axis=-1)
+    middle = -1 - np.count_nonzero(ordered, axis=-1) // 2
+    return ordered[np.arange(len(ordered)), middle]

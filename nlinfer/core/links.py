@@ -20,6 +20,10 @@ class Link(Protocol):
         """Return the predictor that gives `mean`."""
 
 
+#: Larger log-odds would overflow a float.
+LOG_ODDS_LIMIT = 700
+
+
 @dataclass(frozen=True)
 class Identity:
     """The predictor is the mean."""
@@ -53,7 +57,7 @@ class LogOdds:
 
     def shares(self, eta: Array) -> tuple[Array, Array]:
         """Return p and 1 - p, each with full precision in its own tail."""
-        odds = np.exp(np.clip(eta, -700, 700))
+        odds = np.exp(np.clip(eta, -LOG_ODDS_LIMIT, LOG_ODDS_LIMIT))
         failure = 1 / (1 + odds)
         return odds * failure, failure
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.links import Identity, Link, Log, LogOdds, SignedSqrt
+from nlinfer.core.links import LOG_ODDS_LIMIT, Identity, Link, Log, LogOdds, SignedSqrt
 from nlinfer.errors import check_fraction, check_positive
 
 _TINY = 1e-300
@@ -46,6 +46,8 @@ class Loss(ABC):
     multiple: ClassVar[float] = 2.0
     #: Whether the likelihood fixes the dispersion at one.
     known_scale: ClassVar[bool] = False
+    #: Whether the loss bounds each row's pull, and assumes no law for the response.
+    robust: ClassVar[bool] = False
     #: Which of `Terms` the sandwich's bread sums.
     bread: ClassVar[str] = "information"
     #: A summed loss that counts as zero, where the infimum may never be reached.
@@ -64,8 +66,11 @@ class Loss(ABC):
         """Return a finite predictor close to each response, from which to start."""
         return self.link.invert(y)
 
-    def saturated(self, y: Array, eta: Array) -> Array | None:
-        """Mark rows fitted by a predictor on its way to infinity, if this loss can have any."""
+    def boundary(self, y: Array) -> Array | None:
+        """Return -1 or 1 for a row whose loss keeps falling as its predictor falls or rises, and otherwise 0.
+
+        None says that no row can be such, so that there is no separation.
+        """
         return None
 
     def members(self, index: slice | Array) -> Loss:
@@ -118,6 +123,7 @@ class Huber(Loss):
 
     cutoff: Any
     name = "huber"
+    robust = True
     bread = "curvature"
     #: The cutoff, in standard deviations, that is 95% efficient at the normal.
     tuning: ClassVar[float] = 1.345
@@ -151,6 +157,7 @@ class Quantile(Loss):
 
     q: Any
     name = "quantile"
+    robust = True
     multiple = 1.0
 
     def __post_init__(self) -> None:
@@ -205,10 +212,10 @@ class LogPoisson(Poisson):
         return Terms(y * (_log(y) - eta) + error, error, mean, mean, mean)
 
     def guess(self, y: Array, trials: Array | None) -> Array:
-        return np.log(y + np.clip(y.mean(-1, keepdims=True), 1e-30, 1) / 2)
+        return np.log(y + np.clip(y.mean(-1, keepdims=True), 1e-100, 1) / 2)
 
-    def saturated(self, y: Array, eta: Array) -> Array:
-        return (y == 0) & (eta < np.minimum(eta.max(-1, keepdims=True), 0) - 18)
+    def boundary(self, y: Array) -> Array:
+        return -1.0 * (y == 0)
 
 
 @dataclass(frozen=True)
@@ -238,11 +245,14 @@ class LogitBinomial(Binomial):
         success, failure = self.link.shares(eta)
         rest, variance = 1 - y, success * failure
         value = y * _log(y / success) + rest * _log(rest / failure)
+        if not -LOG_ODDS_LIMIT < eta.min(initial=0) <= eta.max(initial=0) < LOG_ODDS_LIMIT:
+            # The probabilities stop at the limit, but the loss of a wrong prediction goes on rising.
+            value += y * np.maximum(-eta - LOG_ODDS_LIMIT, 0) + rest * np.maximum(eta - LOG_ODDS_LIMIT, 0)
         return Terms(value, rest * success - y * failure, variance, variance, variance)
 
     def guess(self, y: Array, trials: Array | None) -> Array:
         count = 1 if trials is None else trials
         return self.link.invert((count * y + 0.5) / (count + 1))
 
-    def saturated(self, y: Array, eta: Array) -> Array:
-        return ((y == 0) & (eta < -18)) | ((y == 1) & (eta > 18))
+    def boundary(self, y: Array) -> Array:
+        return 1.0 * (y == 1) - (y == 0)

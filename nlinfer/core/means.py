@@ -51,10 +51,13 @@ class Linear(Mean):
     ----------
     dummies : range
         Columns of zeros and ones, of which no row has two.
+    intercept : bool
+        Whether a column is known to be all ones.
     """
 
     size: int
     dummies: range = range(0)
+    intercept: bool = False
 
     @property
     def linear(self) -> bool:

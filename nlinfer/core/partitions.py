@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 import dask
@@ -16,8 +16,8 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block, LocalRows, Rows, add_up, concatenate
-from nlinfer.core.threads import as_task, progress, serial_blas
-from nlinfer.errors import InputError
+from nlinfer.core.threads import as_task, progress, progress_style, serial_blas
+from nlinfer.errors import DataError, InputError, UnpairedRowsError
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def compute(function: Callable[[Any], T], sources: Sequence[Any]) -> list[T]:
         return [future.result() for future in progress(client.compute(tasks), len(tasks), "Pass over partitions")]
     from tqdm.dask import TqdmCallback
 
-    with TqdmCallback(desc="Pass over partitions", leave=False, delay=2):
+    with TqdmCallback(desc="Pass over partitions", **progress_style()):
         return list(dask.compute(*tasks))
 
 
@@ -61,9 +61,54 @@ def unavailable(what: str) -> InputError:
     )
 
 
-def _derive(function: Callable[..., Block], builders: Sequence[Callable[[Any], LocalRows]], sources: Any) -> LocalRows:
-    first, *others = (build(source) for build, source in zip(builders, sources, strict=True))
+class Partitions(Protocol):
+    """One graph of a Dask DataFrame. Another computation of it may order or divide its rows differently."""
+
+    @property
+    def tasks(self) -> list[Any]:
+        """The delayed partitions."""
+
+    @property
+    def count(self) -> int:
+        """The number of usable rows."""
+
+    @property
+    def pilot(self) -> Any:
+        """A partition in memory, with the same share of every other."""
+
+    def joined(self, other: Any) -> Partitions:
+        """Return one graph from which the rows of both can be read."""
+
+
+#: Turns a partition into rows.
+Read = Callable[[Any], LocalRows]
+#: Turns a partition, and the rows read from it, into other rows.
+Derive = Callable[[Any, LocalRows], LocalRows]
+
+
+def _as_read(partition: Any, rows: LocalRows) -> LocalRows:
+    return rows
+
+
+def _reread(read: Read, derive: Derive, partition: Any, rows: LocalRows) -> LocalRows:
+    own = read(partition)
+    if own.count != rows.count:
+        raise UnpairedRowsError("the fits have kept different rows. Drop incomplete rows from the data first.")
+    return derive(partition, own)
+
+
+def _transformed(function: Callable[..., Block], parents: list[Derive], partition: Any, rows: LocalRows) -> LocalRows:
+    first, *others = (derive(partition, rows) for derive in parents)
     return first.transform(function, *others)
+
+
+def _then(derive: Derive, function: Callable[[LocalRows], LocalRows], partition: Any, rows: LocalRows) -> LocalRows:
+    return function(derive(partition, rows))
+
+
+def _visit(read: Read, derive: Derive, function: Callable[[LocalRows], T], partition: Any) -> tuple[int, T | None]:
+    rows = read(partition)
+    return rows.count, function(derive(partition, rows)) if rows.count else None
 
 
 def _bracket(function: Callable[[Block], Array], ends: Array, rows: LocalRows) -> tuple[int, Array, list[Any]]:
@@ -76,40 +121,31 @@ def _bracket(function: Callable[[Block], Array], ends: Array, rows: LocalRows) -
 
 @dataclass(frozen=True, eq=False)
 class PartitionedRows(Rows):
-    """Rows that workers build from their partitions.
+    """Rows that workers `read` from their partitions, and then `derive`.
 
-    Attributes
-    ----------
-    build : callable
-        Turns a source into rows.
-    sources : list
-        The delayed partitions that are not empty.
-    counts : ndarray
-        The number of rows in each.
-    pilot
-        A source in memory, with the same share of every partition.
+    Whatever is paired row by row is read from one partition, within one task.
     """
 
-    build: Callable[[Any], LocalRows]
-    sources: list[Any]
-    counts: Array
-    pilot: Any
+    partitions: Partitions
+    read: Read
+    derive: Derive = _as_read
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return int(self.counts.sum())
+        return self.partitions.count
 
     @cached_property
     def _pilot(self) -> LocalRows:
-        return self.build(self.pilot)
-
-    @property
-    def grouped(self) -> bool:
-        return self._pilot.grouped
+        return self.derive(self.partitions.pilot, self.read(self.partitions.pilot))
 
     def each(self, function: Callable[[LocalRows], T]) -> list[T]:
-        build = self.build
-        return compute(lambda source: function(build(source)), self.sources)
+        found: list[tuple[int, Any]] = compute(partial(_visit, self.read, self.derive, function), self.partitions.tasks)
+        if (count := sum(count for count, _ in found)) != self.count:
+            raise DataError(
+                f"the Dask DataFrame had {self.count:,} usable rows, and now has {count:,}. If its source changes "
+                "or is random, fit data.persist()."
+            )
+        return [result for count, result in found if count]
 
     def map(self, function: Callable[[Block], T]) -> Iterable[T]:
         return itertools.chain.from_iterable(self.each(lambda rows: list(rows.map(function))))
@@ -118,15 +154,19 @@ class PartitionedRows(Rows):
         return add_up(self.each(lambda rows: rows.reduce(function)))
 
     def transform(self, function: Callable[..., Block], *others: Any) -> PartitionedRows:
-        if not all(isinstance(rows, PartitionedRows) and np.array_equal(rows.counts, self.counts) for rows in others):
-            raise InputError("the fits' data are partitioned differently. Fit both to the same Dask DataFrame.")
-        parents = self, *others
-        return replace(
-            self,
-            build=partial(_derive, function, [rows.build for rows in parents]),
-            sources=list(zip(*(rows.sources for rows in parents), strict=True)),
-            pilot=tuple(rows.pilot for rows in parents),
-        )
+        partitions, parents = self.partitions, [self.derive]
+        for rows in others:
+            if not isinstance(rows, PartitionedRows):
+                raise InputError("one fit is of a Dask DataFrame and the other is not. Fit both to the same data.")
+            partitions = partitions.joined(rows.partitions)
+            parents.append(rows.derive if rows.read is self.read else partial(_reread, rows.read, rows.derive))
+        return PartitionedRows(partitions, self.read, partial(_transformed, function, parents))
+
+    def by_partition(self, function: Callable[[LocalRows], LocalRows]) -> PartitionedRows:
+        return replace(self, derive=partial(_then, self.derive, function))
+
+    def with_clusters_of(self, labelled: PartitionedRows) -> PartitionedRows:
+        return replace(labelled, derive=self.derive)
 
     def sample(self, size: int) -> LocalRows:
         pilot, share = self._pilot, size / self.count

@@ -120,6 +120,16 @@ class Problem:
             null[index] += dependent * ~absent[index, :, None]
         return whitener, null
 
+    def identified(self, params: Array, matrix: Array | None = None) -> tuple[Array, Array, Array]:
+        """Return the `factor` of J'WJ over the free parameters, with rounding cleared, and the columns' lengths."""
+        matrix = self.expand(params)[2] if matrix is None else matrix
+        whitener, null = self.factor(params, matrix, free=None if self.bounds is None else self.free)
+        norms = np.sqrt(diagonal(matrix))
+        if null.any():
+            shares = np.abs(null) * norms[:, None]
+            null = np.where(shares < 1e6 * self.mean.accuracy * shares.max(-1, keepdims=True), 0, null)
+        return whitener, null, norms
+
     def triangle(self, params: Array, weight: str = "information") -> Array:
         """Return the QR factor of the weighted Jacobian, merged over blocks."""
         mean, loss = self.mean, self.loss

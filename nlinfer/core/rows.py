@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nlinfer.core import Array
-from nlinfer.core.threads import parallel_map
+from nlinfer.core import Array, thresholds
+from nlinfer.core.threads import parallel_map, stop_if_interrupted
 
 T = TypeVar("T")
 
@@ -27,39 +27,65 @@ def select(values: Any, index: slice | Array) -> Array:
 class Block(NamedTuple):
     """Some rows of a problem. Any field may carry a leading batch axis.
 
+    Derive one block from another by `map`, `take` or ``_replace``, which keep every field and extra.
+
     Attributes
     ----------
     y : ndarray, (m,)
-        The response; a proportion where there are `trials`.
+        The response; a proportion where there are trials.
     x : ndarray, (k, m)
         What the mean reads. In stored rows, anything that ``x[..., index]`` turns into an array.
     weights : ndarray, (m,), optional
-        Multiply each row's loss, and include `trials`. Zero marks padding.
+        Multiply each row's loss, and include any trials. Zero marks padding.
     offset : ndarray, (m,), optional
         Added to the predictor.
-    trials : ndarray, (m,), optional
-        Binomial denominators.
-    groups : ndarray, (m,), optional
-        Integer cluster codes.
+    clusters : ndarray, (m,), optional
+        Integer codes of the rows that may be correlated.
+    extras : mapping of ndarray, (m,)
+        Any other values that go with the rows, by name, such as a binomial's "trials".
     """
 
     y: Array
     x: Any
     weights: Array | None = None
     offset: Array | None = None
-    trials: Array | None = None
-    groups: Array | None = None
+    clusters: Array | None = None
+    extras: Mapping[str, Array] = {}
+
+    def map(self, function: Callable[[Array], Array], design: Callable[[Any], Any] | None = None) -> Block:
+        """Apply `function` to every per-row array; to `x` apply `design` instead, if that is given."""
+        y, x, weights, offset, clusters, extras = self
+        return Block(
+            function(y),
+            (design or function)(x),
+            None if weights is None else function(weights),
+            None if offset is None else function(offset),
+            None if clusters is None else function(clusters),
+            {name: function(values) for name, values in extras.items()},
+        )
+
+    def with_extras(self, **extras: Array) -> Block:
+        """Return the block with more extras."""
+        return self._replace(extras={**self.extras, **extras})
 
     def take(self, index: slice | Array) -> Block:
         """Select rows."""
-        return Block._make(None if part is None else select(part, index) for part in self)
+        return self.map(lambda values: select(values, index))
+
+    def take_by_member(self, index: Array) -> Block:
+        """Select other rows for each member, ``(batch, m)``."""
+
+        def values(part: Array) -> Array:
+            return np.take_along_axis(np.atleast_2d(part), index, -1)
+
+        def design(x: Array) -> Array:
+            return np.take_along_axis(x if x.ndim == 3 else x[None], index[:, None], -1)
+
+        return self.map(values, design)
 
     def members(self, index: int | slice | Array) -> Block:
         """Select members of the batch."""
-        return Block._make(
-            part[index] if part is not None and part.ndim > 1 + (name == "x") else part
-            for name, part in zip(self._fields, self, strict=True)
-        )
+        return self.map(lambda part: part[index] if part.ndim > 1 else part, lambda x: x[index] if x.ndim > 2 else x)
 
     @property
     def batched(self) -> bool:
@@ -69,7 +95,9 @@ class Block(NamedTuple):
 
 def concatenate(blocks: Sequence[Block]) -> Block:
     """Join blocks end to end."""
-    return Block._make(None if parts[0] is None else np.concatenate(parts, -1) for parts in zip(*blocks, strict=True))
+    *fields, extras = zip(*blocks, strict=True)
+    joined = [None if parts[0] is None else np.concatenate(parts, -1) for parts in fields]
+    return Block._make([*joined, {name: np.concatenate([own[name] for own in extras], -1) for name in extras[0]}])
 
 
 def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -106,6 +134,10 @@ class Rows(ABC):
         """Derive rows, block by block, from these and from `others` of the same length."""
 
     @abstractmethod
+    def by_partition(self, function: Callable[[LocalRows], LocalRows]) -> Rows:
+        """Derive rows a whole partition at a time."""
+
+    @abstractmethod
     def sample(self, size: int) -> LocalRows:
         """Draw about `size` rows, the same ones on every call."""
 
@@ -126,14 +158,23 @@ class Rows(ABC):
         return self
 
     @property
+    def single_block(self) -> bool:
+        """Whether `map` meets all the rows at once."""
+        return False
+
+    @property
     def sizes(self) -> Array:
         """Each member's number of rows, without padding."""
         return np.array([self.count])
 
     @property
-    def grouped(self) -> bool:
-        """Whether the rows carry groups."""
-        return self.sample(self.count if self.count <= 4096 else 1).whole().groups is not None
+    def clustered(self) -> bool:
+        """Whether the rows carry clusters."""
+        return self.sample(1).whole().clusters is not None
+
+    @abstractmethod
+    def with_clusters_of(self, labelled: Any) -> Rows:
+        """Return these rows with the clusters, or lack of them, of `labelled`: the same data read with other labels."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +184,10 @@ class _Derived:
 
     def take(self, index: slice | Array) -> Block:
         return self.function(*(source.take(index) for source in self.sources))
+
+
+def _adopt_clusters(block: Block, other: Block) -> Block:
+    return block._replace(clusters=other.clusters)
 
 
 class LocalRows(Rows):
@@ -155,13 +200,15 @@ class LocalRows(Rows):
             self.count, self._length = like.count, like._length
         elif isinstance(source, Block):
             self.count, width = source.y.shape[-1], source.x.shape[-2]
-            # A few megabytes of design. On shorter blocks, threads spend their time waiting for the interpreter.
-            self._length = self.count if source.batched else int(np.clip(2**19 // max(width, 1), 4096, 2**16))
+            fewest, most = thresholds.BLOCK_ROWS
+            length = min(max(thresholds.BLOCK_ENTRIES // max(width, 1), fewest), most)
+            self._length = self.count if source.batched else length
         self._single = self.count <= self._length
         with np.errstate(all="ignore"):
             self._source = source.take(slice(None)) if self._single else source
 
     def map(self, function: Callable[[Block], T]) -> Iterable[T]:
+        stop_if_interrupted()
         if self._single:
             with np.errstate(all="ignore"):
                 return [function(self.whole())]
@@ -177,6 +224,23 @@ class LocalRows(Rows):
 
     def transform(self, function: Callable[..., Block], *others: Any) -> LocalRows:
         return LocalRows(_Derived(function, tuple(rows._source for rows in (self, *others))), like=self)
+
+    def by_partition(self, function: Callable[[LocalRows], LocalRows]) -> LocalRows:
+        return function(self)
+
+    def with_clusters_of(self, labelled: LocalRows) -> LocalRows:
+        source, other = self._source, labelled._source
+        if not isinstance(other, Block):
+            return self.transform(_adopt_clusters, labelled)
+        if isinstance(source, Block):
+            return LocalRows(source._replace(clusters=other.clusters), like=self)
+        labels = Block(other.y, other.y[None], clusters=other.clusters)  # so that no second design is built
+        return LocalRows(_Derived(_adopt_clusters, (source, labels)), like=self)
+
+    @property
+    def clustered(self) -> bool:
+        source = self._source
+        return source.clusters is not None if isinstance(source, Block) else super().clustered
 
     def take(self, index: slice | Array) -> Block:
         """Select rows by position."""
@@ -203,6 +267,10 @@ class LocalRows(Rows):
         return self
 
     @property
+    def single_block(self) -> bool:
+        return self._single
+
+    @property
     def sizes(self) -> Array:
         block = self._source
         if not (isinstance(block, Block) and block.batched):
@@ -210,3 +278,18 @@ class LocalRows(Rows):
         if block.weights is None or block.weights.ndim == 1:
             return np.full(len(block.y), self.count)
         return np.count_nonzero(block.weights, axis=-1)
+
+
+def thin(rows: Rows, size: int) -> Block:
+    """Return at most about `size` rows of each member, as one block."""
+    block = rows.sample(size).whole()
+    if not block.batched or rows.count <= size:
+        return block
+    block = rows.whole()
+    weights = np.broadcast_arrays(block.y, 1.0 if block.weights is None else block.weights)[1]
+    # A sample of positions would leave a short, padded member with almost none of its rows.
+    positions = np.arange(size) + np.random.default_rng(0).random(size)
+    stretch = np.maximum(rows.sizes / size, 1)[:, None]
+    real_first = np.argsort(weights == 0, kind="stable")
+    index = np.take_along_axis(real_first, (positions * stretch).astype(int), -1)
+    return block._replace(weights=weights).take_by_member(index)

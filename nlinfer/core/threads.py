@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,8 @@ U = TypeVar("U")
 
 _lock = threading.Lock()
 _in_task = ContextVar("in_task", default=False)
+#: Set when the caller of the running task has stopped waiting for it.
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _borrowers = 0
 _allowed: list[int] = []
 
@@ -41,7 +45,8 @@ def serial_blas() -> Iterator[int]:
                 library.set_num_threads(1)
         _borrowers += 1
     try:
-        yield min(_allowed, default=1)
+        # Apple's Accelerate, for one, is invisible to threadpoolctl.
+        yield min(_allowed, default=os.cpu_count() or 1)
     finally:
         with _lock:
             _borrowers -= 1
@@ -60,6 +65,13 @@ def as_task(function: Callable[[T], U], item: T) -> U:
         _in_task.reset(token)
 
 
+def stop_if_interrupted() -> None:
+    """End a task whose result is no longer wanted. Ctrl-C reaches only the main thread, so long loops call this."""
+    abandoned = _abandoned.get()
+    if abandoned is not None and abandoned.is_set():
+        raise KeyboardInterrupt
+
+
 def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """Yield ``function(item)`` in order."""
     if len(items) < 2 or _in_task.get():
@@ -68,12 +80,21 @@ def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
                 result = function(item)
             yield result
         return
-    with serial_blas() as workers, ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(partial(as_task, function), items)
+    abandoned = threading.Event()
+    with serial_blas() as workers, ThreadPoolExecutor(workers, "nlinfer", _abandoned.set, (abandoned,)) as pool:
+        try:
+            yield from pool.map(partial(as_task, function), items)
+        finally:
+            abandoned.set()
+
+
+def progress_style() -> dict[str, Any]:
+    """Return tqdm's settings: a bar appears after two seconds, unless Python has no stderr, as when it is windowed."""
+    return {"leave": False, "delay": 2, "disable": sys.stderr is None}
 
 
 def progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
-    """Yield `items`, with a progress bar once they have taken two seconds."""
+    """Yield `items`, with a progress bar if they are slow."""
     from tqdm import tqdm
 
-    return tqdm(items, label, total, leave=False, delay=2)
+    return tqdm(items, label, total, **progress_style())

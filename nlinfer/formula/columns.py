@@ -14,7 +14,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.errors import DataError, DataWarning, listing, warn
 
-#: A float64, int64 or bool array, a Categorical, or a pandas array of dates or durations.
+#: A float64, 64-bit integer or bool array, a Categorical, or a pandas array of dates or durations.
 Column = Any
 
 # Blanks that str.strip does not know: a zero-width space and a byte-order mark.
@@ -97,8 +97,9 @@ def _any(mask: Array) -> Array | None:
 def _widen(values: Array) -> Array:
     if values.dtype.kind == "b":
         return values
-    whole = values.dtype.kind == "i" or (values.dtype.kind == "u" and values.max(initial=0) < 2**63)
-    return values.astype(np.int64 if whole else float, copy=False)
+    if values.dtype.kind == "u" and values.max(initial=0) >= 2**63:
+        return values  # as floats, such ids would merge
+    return values.astype(float if values.dtype.kind == "f" else np.int64, copy=False)
 
 
 def _objects(name: str, array: Any) -> Cleaned:
@@ -113,6 +114,8 @@ def _objects(name: str, array: Any) -> Cleaned:
         return Cleaned(np.full(len(codes), np.nan), missing)
     if kind in ("boolean", "integer") and max(map(abs, distinct)) < 2**63:
         return Cleaned(distinct.astype(bool if kind == "boolean" else np.int64)[codes], missing)
+    if kind == "integer" and 0 <= min(distinct) <= max(distinct) < 2**64:
+        return Cleaned(distinct.astype(np.uint64)[codes], missing)
     if kind in ("date", "datetime", "datetime64", "timedelta", "timedelta64", "period"):
         convert = {"t": pd.to_timedelta, "p": pd.PeriodIndex, "d": pd.to_datetime}[kind[0]]
         return Cleaned(convert(distinct).array.take(codes, allow_fill=True), missing)

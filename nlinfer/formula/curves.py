@@ -100,7 +100,7 @@ class CurveFormula:
                 raise FormulaError(f"the sub-model of {name!r} must be text such as '~ group'; got {text!r}.")
             blocks.append(terms)
             factors |= Design.from_terms(terms, codes, columns, self.scope).factors
-        code = re.sub(r"`([^`]+)`", lambda match: f"_Q({match[1]!r})", left).replace("^", "**")
+        code = re.sub(r"`([^`]+)`|\^", lambda match: f"_Q({match[1]!r})" if match[1] else "**", left)
         label = left[1:-1] if re.fullmatch("`[^`]*`", left) else left
         outcome = Factor(label, code, columns, self.scope, numeric=True)
         if clash := [name for name in outcome.inputs if name in used and outcome.inputs == [name]]:

@@ -61,7 +61,7 @@ class Factor:
         return [kind for kind, _ in self.code.transforms] if self.code else []
 
     @contextmanager
-    def _explained(self, table: Table | None) -> Iterator[None]:
+    def explained(self, table: Table | None) -> Iterator[None]:
         """Turn a failure of the user's code into an error that names this factor, or the column behind it."""
         try:
             yield
@@ -113,7 +113,12 @@ class Factor:
 
     def _run(self, code: Code, table: Table) -> tuple[Any, Labelled | None]:
         """Return the cleaned result of the code, and what ``C(...)`` said about it."""
-        with self._explained(table):
+        if code.gap_filler:
+            raise FormulaError(
+                f"{code.gap_filler} would find nothing, since incomplete rows leave before a formula is evaluated. "
+                "Compute that column in the data instead."
+            )
+        with self.explained(table):
             result = code.run(table)
             declared = result if isinstance(result, Labelled) else None
             values = as_array(result if declared is None else declared.data)
@@ -207,7 +212,7 @@ def _feed(waiting: list[tuple[Factor, Code]], table: Table) -> list[Any]:
     """Return each factor's next transform, taught by these rows."""
     learners = [code.transforms[len(code.states)][0]() for _, code in waiting] if len(table.index) else []
     for (factor, code), learner in zip(waiting, learners, strict=False):
-        with factor._explained(table):
+        with factor.explained(table):
             code.run(table, learner)
     return learners
 
@@ -220,7 +225,7 @@ def memorize(factors: Iterable[Factor], sweep: Sweep) -> None:
         if not taught:
             raise DataError("no rows are left to fit: every row is incomplete or left out.")
         for (factor, code), (learner, *others) in zip(waiting, zip(*taught, strict=True), strict=True):
-            with factor._explained(None):
+            with factor.explained(None):
                 for other in others:
                     learner.merge(other)
                 learner.memorize_finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,11 +13,15 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
+from nlinfer.core.threads import parallel_map
 from nlinfer.errors import DataError, InputError, listing
-from nlinfer.formula.columns import Cleaned, Column, clean, quote
+from nlinfer.formula.columns import Cleaned, Column, clean, quote, tidy
 
 # From pandas 3, an edit to a frame never reaches a shallow copy of it.
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+#: A frame of up to this many cells is copied whole, in a few milliseconds. Of a larger one only the columns that
+#: are read are, and pandas' copy-on-write guards the others.
+_COPIED_CELLS = 2**22
 
 
 def unknown_name(name: str, known: Iterable[Hashable], what: str = "column") -> str:
@@ -29,6 +34,14 @@ def unknown_name(name: str, known: Iterable[Hashable], what: str = "column") -> 
         return f"there is no {what} named {name!r}. The {what}s are {listing(names, 20)}."
     quoted = f" In a formula, write {quote(close[0])}." if what == "column" and quote(close[0]) != close[0] else ""
     return f"there is no {what} named {name!r}. Did you mean {close[0]!r}?{quoted}"
+
+
+def spellings(columns: Iterable[Hashable]) -> dict[str, str]:
+    """Map each name by which a column may be called to its own: that, or if unambiguous that less any spaces."""
+    names = {name: name for name in map(str, columns)}
+    untidy = [(short, name) for name in names if (short := tidy(name)) not in names]
+    claims = Counter(short for short, _ in untidy)
+    return names | {short: name for short, name in untidy if short and claims[short] == 1}
 
 
 class Frame:
@@ -44,6 +57,8 @@ class Frame:
     ----------
     columns : dict
         The position of each column, by its name as text; None for a name that is repeated.
+    names : dict
+        The `spellings` of those names.
     index : Index
     labelled : bool
         Whether the rows came with labels. If not, a Series goes with them by position.
@@ -51,12 +66,13 @@ class Frame:
 
     def __init__(self, data: Any, views: bool = False) -> None:
         self.labelled = isinstance(data, pd.DataFrame)
-        self._private = _COPY_ON_WRITE and not views
         if isinstance(data, Mapping | list) or (isinstance(data, np.ndarray) and data.dtype.names):
             self.labelled = isinstance(data, Mapping) and any(isinstance(v, pd.Series) for v in data.values())
             self._data, self._private = _pandas(data), True
         elif self.labelled:
-            self._data = data.copy(deep=False)
+            # Even under copy-on-write, a frame may be a view of an array that the caller goes on to edit.
+            self._private = not views and (data.size <= _COPIED_CELLS or not _COPY_ON_WRITE)
+            self._data = data.copy(deep=self._private)
         else:
             self._data, self._private = _foreign(data), False
         native = isinstance(self._data, pd.DataFrame)
@@ -64,6 +80,7 @@ class Frame:
         self.columns: dict[str, int | None] = {}
         for position, name in enumerate(map(str, self._data.columns.tolist() if native else self._data.columns)):
             self.columns[name] = None if name in self.columns else position
+        self.names = spellings(self.columns)
         self._added: dict[str, Any] = {}
 
     def __len__(self) -> int:
@@ -73,18 +90,20 @@ class Frame:
         """Return the frame with more columns, each a Series aligned by label or an array."""
         frame = copy.copy(self)
         frame._added, frame.columns = {**self._added, **columns}, {**self.columns, **dict.fromkeys(columns, -1)}
+        frame.names = {**self.names, **{name: name for name in columns}}
         return frame
 
     def _series(self, name: str) -> pd.Series:
-        if name not in self.columns:
+        if name not in self.names:
             raise DataError(unknown_name(name, self.columns))
+        name = self.names[name]
         position = self.columns[name]
         if position is None:
             raise DataError(f"the data have more than one column named {name!r}. Rename or drop the others.")
         if isinstance(self._data, pd.DataFrame):
             key = self._data.columns[position]
             return self._data[key] if isinstance(key, str) else self._data.iloc[:, position]
-        series = self._data.get_column(name).to_pandas()
+        series = _to_pandas(self._data.get_column(name))
         # The order of a polars Categorical is an accident of the order of its rows; an Enum's is meant.
         if self._data.implementation.is_polars() and series.dtype == "category" and not series.cat.ordered:
             return series.cat.reorder_categories(sorted(series.cat.categories))
@@ -98,14 +117,12 @@ class Frame:
                 series = self._series(name)
                 plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub"
                 values = series.to_numpy() if plain else series
-                given[name] = values if plain and not values.flags.contiguous else self._own(name, values)
-        strided = {name: values for name, values in given.items() if not isinstance(values, Cleaned)}
-        for name, values in _gather(strided).items():
+                ready = self._private and plain and values.flags.contiguous
+                given[name] = clean(name, values) if ready else values if plain else clean(name, values.copy())
+        shared = {name: values for name, values in given.items() if not isinstance(values, Cleaned)}
+        for name, values in _gather(shared).items():
             given[name] = clean(name, values)
         return given
-
-    def _own(self, name: str, values: Any) -> Cleaned:
-        return clean(name, values if self._private and isinstance(values, np.ndarray) else values.copy())
 
     def sources(self, names: Iterable[str]) -> dict[str, Any]:
         """Return the values of those `names` that were added by `assign`."""
@@ -125,7 +142,8 @@ class Frame:
                     "together. Give it the data's index, or pass .to_numpy() to match by position."
                 )
             places = value.index.get_indexer(self.index)
-            return clean(role, pd.Series(value.array.take(places, allow_fill=True))), places < 0
+            array = pd.array(value.to_numpy()) if value.dtype.kind in "iu" and value.notna().all() else value.array
+            return clean(role, pd.Series(array.take(places, allow_fill=True))), places < 0
         values = as_array(np.full(len(self), value) if np.ndim(value) == 0 else value)
         if values.shape != (len(self),):
             raise DataError(
@@ -163,6 +181,11 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
+def snapshot(value: Any) -> Any:
+    """Return an argument as it stands now."""
+    return value if is_dask(value) else copy.deepcopy(value)
+
+
 def as_frame(data: Any) -> Frame:
     """Return any table of data as a `Frame`."""
     return data if isinstance(data, Frame) else Frame(data)
@@ -174,15 +197,34 @@ def as_array(values: Any) -> Any:
         return values.to_numpy() if isinstance(values.dtype, np.dtype) or values.ndim > 1 else values.array
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values
+    if hasattr(values, "null_count") and hasattr(values, "dtype" if hasattr(values, "name") else "chunks"):
+        import narwhals
+
+        return as_array(_to_pandas(narwhals.from_native(values, series_only=True)))
     array = values if np.ma.isMaskedArray(values) else np.asarray(values)
     if array.dtype.kind in "US" and isinstance(values, (list, tuple)):
         array = np.array(values, object)
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
+def _keep_integers(values: Any) -> Any:
+    """Keep pandas from making floats of integers beside a None, which would merge long ids."""
+    gaps = isinstance(values, list | tuple) and any(value is None for value in values)
+    return pd.Series(values, dtype=object).to_numpy() if gaps else values
+
+
+def _to_pandas(column: Any) -> pd.Series:
+    """Convert a narwhals Series. Integers beside a null stay integers."""
+    if column.dtype.is_integer() and column.null_count():
+        return pd.Series(pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
+    return column.to_pandas()
+
+
 def _pandas(data: Any) -> pd.DataFrame:
     try:
-        return pd.DataFrame(dict(data) if isinstance(data, Mapping) else data, copy=True)
+        if isinstance(data, Mapping):
+            return pd.DataFrame({name: _keep_integers(values) for name, values in data.items()}, copy=True)
+        return pd.DataFrame(data, dtype=object if isinstance(data, list) else None, copy=True)
     except ValueError as error:
         shapes = {name: np.shape(value) for name, value in data.items()} if isinstance(data, Mapping) else {}
         raise DataError(
@@ -203,13 +245,17 @@ def _foreign(data: Any) -> Any:
 
 
 def _gather(columns: dict[str, Array]) -> dict[str, Array]:
-    """Copy columns of a row-major matrix a stretch of rows at a time, so that it passes through the cache once."""
+    """Copy columns a stretch of rows at a time, so that a row-major matrix passes through the cache once."""
     copies = {name: np.empty(len(values), values.dtype) for name, values in columns.items()}
-    length = max(2**16 // max(len(columns), 1), 1024)
-    for start in range(0, max(map(len, columns.values()), default=0), length):
+    strided = not all(values.flags.contiguous for values in columns.values())
+    length = max(2**17 // len(columns), 1024) if strided else 2**19
+
+    def copy_stretch(start: int) -> None:
         rows = slice(start, start + length)
         for name, values in columns.items():
             copies[name][rows] = values[rows]
+
+    list(parallel_map(copy_stretch, range(0, max(map(len, columns.values()), default=0), length)))
     return copies
 
 

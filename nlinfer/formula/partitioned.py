@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,39 +12,58 @@ import dask
 import numpy as np
 import pandas as pd
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.partitions import PartitionedRows, compute, portable, unavailable
 from nlinfer.core.rows import Block, LocalRows, Rows, spread_positions
-from nlinfer.errors import DataError, InputError
-from nlinfer.formula.frame import Frame, Table, is_dask, unknown_name
+from nlinfer.errors import DataError, InputError, UnpairedRowsError
+from nlinfer.formula.frame import Frame, Table, is_dask, spellings, unknown_name
 from nlinfer.formula.new import NewRows
+from nlinfer.formula.ordered import named_order
 from nlinfer.formula.reader import Reader, Specification
 from nlinfer.formula.sample import Sample, outside_columns
 
 T = TypeVar("T")
 
-#: The most rows that are kept at hand, for warm starts and searches.
-_PILOT = 2**18
-
 
 def _with_columns(data: Any, per_row: Mapping[str, Any]) -> tuple[Any, dict[str, str]]:
     """Return the frame with each per-row argument as a column, and those columns' names."""
-    roles = {}
+    roles, known = {}, spellings(data.columns)
     for role, value in per_row.items():
-        if isinstance(value, str) and value not in data.columns:
-            raise DataError(unknown_name(value, data.columns))
-        if not (isinstance(value, str) or is_dask(value) or np.ndim(value) == 0):
+        if isinstance(value, str):
+            if value not in known:
+                raise DataError(unknown_name(value, data.columns))
+            roles[role] = value
+        elif is_dask(value) or np.ndim(value) == 0:
+            # Named after its contents, it cannot clash with another fit's when the two are compared.
+            roles[role] = f"{role}={dask.base.tokenize(value)}"
+            data = data.assign(**{roles[role]: value})
+        else:
             raise InputError(
                 f"on a Dask DataFrame, {role} must be a column's name or a Dask Series, not values in memory."
             )
-        roles[role] = value if isinstance(value, str) else f"{role}="
-        data = data if isinstance(value, str) else data.assign(**{roles[role]: value})
     return data, roles
 
 
-def _only(data: Any, names: list[str]) -> Any:
+def _only(data: Any, names: Collection[str]) -> Any:
     """Leave the other columns unread."""
-    return data[[column for column in data.columns if str(column) in names]]
+    wanted = {own for name, own in spellings(data.columns).items() if name in names}
+    return data[[column for column in data.columns if str(column) in wanted]]
+
+
+def _concatenate(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Join partitions. pandas would turn categories that differ between them into plain numbers."""
+    joined = pd.concat(parts)
+    lost = [name for name in joined if joined[name].dtype != "category" and parts[0][name].dtype == "category"]
+    return joined.astype(dict.fromkeys(lost, "category"))
+
+
+def _fingerprint(data: Any, names: Collection[str]) -> int:
+    """Return a hash of some columns that does not depend on the order or the division of the rows."""
+
+    def part_hash(part: pd.DataFrame) -> int:
+        return int(pd.util.hash_pandas_object(part[sorted(part.columns, key=str)], index=False).to_numpy().sum())
+
+    return sum(compute(part_hash, _only(data, names).to_delayed())) % 2**64
 
 
 def _lazily(data: Any, function: Callable[[pd.DataFrame], pd.Series]) -> Any:
@@ -53,7 +73,9 @@ def _lazily(data: Any, function: Callable[[pd.DataFrame], pd.Series]) -> Any:
 def lazy_predict(reader: Reader, function: Callable[[Block], Array], data: Any, per_row: Mapping[str, Any]) -> Any:
     """Return a Dask Series of a value for each row of a Dask DataFrame."""
     data, roles = _with_columns(data, per_row)
-    for name in set(reader.design.inputs) - set(map(str, data.columns)):
+    for name in reader.ordered.keys() & set(reader.design.inputs):
+        raise unavailable(repr(name))
+    for name in set(reader.design.inputs) - set(spellings(data.columns)):
         raise DataError(unknown_name(name, data.columns))
 
     def predict(part: pd.DataFrame) -> pd.Series:
@@ -82,6 +104,12 @@ class _Recipe(NamedTuple):
     labelled: dict[str, str]
     known: pd.Index | None = None
 
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        reader = self.reader
+        return [*reader.response.inputs, *reader.design.inputs, *self.roles.values(), *self.labelled.values()]
+
     def sample(self, part: pd.DataFrame) -> Sample:
         return Sample(self.reader, Frame(part), self.roles)
 
@@ -108,50 +136,87 @@ class _Recipe(NamedTuple):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Graph:
+    """The `Partitions` of the columns `names` of `data`, as a `recipe` found them."""
+
+    data: Any
+    names: frozenset[str]
+    recipe: _Recipe
+    tasks: list[Any]
+    count: int
+    pilot: pd.DataFrame
+    _joined: dict[tuple[str, frozenset[str]], _Graph] = field(default_factory=dict)
+
+    holds_data = True
+
+    @classmethod
+    def survey(cls, data: Any, recipe: _Recipe, more: Collection[str] = ()) -> tuple[list[_Survey], _Graph]:
+        """Count the rows in one pass, and draw the same share of every partition."""
+        names = frozenset([*recipe.names, *more])
+        tasks = _only(data, names).to_delayed()
+        surveys = compute(partial(recipe.survey, max(thresholds.HELD_ROWS // len(tasks), 64)), tasks)
+        filled = [survey for survey in surveys if survey.usable]
+        if not filled:
+            raise DataError(f"no rows are left to fit; {sum(survey.dropped for survey in surveys)} are incomplete.")
+        share = min(len(survey.drawn) / survey.usable for survey in filled)
+        drawn = [s.drawn.iloc[spread_positions(len(s.drawn), round(share * s.usable) or 1)] for s in filled]
+        return surveys, cls(data, names, recipe, tasks, sum(survey.usable for survey in filled), _concatenate(drawn))
+
+    def joined(self, other: _Graph) -> _Graph:
+        """Return a graph with the columns of both, from whichever frame has them all."""
+        key = dask.base.tokenize(other.data), other.names
+        if other is self or (key[0] == dask.base.tokenize(self.data) and other.names <= self.names):
+            return self
+        if key not in self._joined:
+            self._joined[key] = _Graph.survey(self._host(other), self.recipe, self.names | other.names)[1]
+        return self._joined[key]
+
+    def _host(self, other: _Graph) -> Any:
+        for host, guest in ((self, other), (other, self)):
+            if guest.names <= spellings(host.data.columns).keys():
+                same = dask.base.tokenize(host.data) == dask.base.tokenize(guest.data)
+                if same or _fingerprint(host.data, guest.names) == _fingerprint(guest.data, guest.names):
+                    return host.data
+                raise UnpairedRowsError("the fits are of different data. Fit both to the same Dask DataFrame.")
+        raise InputError(
+            "neither fit's Dask DataFrame has all the columns of the other, so their rows cannot be paired. "
+            "Fit both to one DataFrame, and give weights or clusters as its columns."
+        )
+
+
 class PartitionedSample(Sample):
     """The usable rows of a Dask DataFrame, which stay where they are."""
 
     def __init__(
         self, specification: Specification, data: Any, per_row: Mapping[str, Any], support: str, missing: str
     ) -> None:
-        self.reader = reader = Reader(*specification.resolve(list(map(str, data.columns))), support, missing)
+        self.reader = reader = Reader(*specification.resolve(spellings(data.columns)), support, missing)
         self.sources = {role: value if isinstance(value, str) else None for role, value in per_row.items()}
         self._data, self._roles = _with_columns(data, per_row)
-        recipe, parts = _Recipe(reader, self._roles, {}), self._project(self._data, {}).to_delayed()
+        recipe = _Recipe(reader, self._roles, {})
+        parts = _only(self._data, recipe.names).to_delayed()
         for factor in reader.factors:
+            for text in named_order(factor):
+                raise unavailable(f"{text!r}, which depends on the order of the rows,")
             if not all(hasattr(kind, "merge") for kind in factor.transforms):
                 raise unavailable(f"{factor.label!r}, unlike center, standardize and poly,")
         reader.memorize(lambda feed: compute(lambda part: feed(recipe.sample(part).table), parts))
-        surveys, rows = self._survey(self._data, recipe)
-        examples = pd.concat([rows.pilot, *(survey.examples for survey in surveys if survey.usable)])
+        surveys, graph = _Graph.survey(self._data, recipe)
+        examples = _concatenate([graph.pilot, *(survey.examples for survey in surveys if survey.usable)])
         self._examples = recipe.sample(examples)
-        if outside := outside_columns(reader, rows.count):
+        if outside := outside_columns(reader, graph.count):
             raise InputError(
                 f"on a Dask DataFrame, a formula takes its rows from columns; {next(iter(outside))!r} is not one."
             )
         self._examples.learn_design()
         # Code that looks at other rows would see only its own partition.
         self._examples.check_repeatable([reader.response])
-        self._settle(surveys, rows)
+        self._settle(surveys, graph)
 
-    def _project(self, data: Any, labelled: Mapping[str, str]) -> Any:
-        reader = self.reader
-        return _only(data, [*reader.response.inputs, *reader.design.inputs, *self._roles.values(), *labelled.values()])
-
-    def _survey(self, data: Any, recipe: _Recipe) -> tuple[list[_Survey], PartitionedRows]:
-        """Count the rows in one pass, and draw the same share of every partition."""
-        parts = self._project(data, recipe.labelled).to_delayed()
-        surveys = compute(partial(recipe.survey, max(_PILOT // len(parts), 64)), parts)
-        filled = [survey for survey in surveys if survey.usable]
-        if not filled:
-            raise DataError(f"no rows are left to fit; {sum(survey.dropped for survey in surveys)} are incomplete.")
-        share = min(len(survey.drawn) / survey.usable for survey in filled)
-        pilot = pd.concat([s.drawn.iloc[spread_positions(len(s.drawn), round(share * s.usable) or 1)] for s in filled])
-        sources = [part for part, survey in zip(parts, surveys, strict=True) if survey.usable]
-        return surveys, PartitionedRows(recipe.rows, sources, np.array([survey.usable for survey in filled]), pilot)
-
-    def _settle(self, surveys: list[_Survey], rows: PartitionedRows) -> None:
-        self.rows, self.dropped = rows, sum(survey.dropped for survey in surveys)
+    def _settle(self, surveys: list[_Survey], graph: _Graph) -> None:
+        self.rows = PartitionedRows(graph, graph.recipe.rows)
+        self.dropped = sum(survey.dropped for survey in surveys)
         self.span = min(survey.span[0] for survey in surveys), max(survey.span[1] for survey in surveys)
 
     @property
@@ -161,13 +226,13 @@ class PartitionedSample(Sample):
     def _labelled(self, given: Mapping[str, Any]) -> tuple[Any, _Recipe, dict[str, pd.Series], PartitionedRows]:
         """Return the frame and the recipe for per-row labels, the rows by label, and rows that carry any clusters."""
         data, labelled = _with_columns(self._data, {role: value for role, value in given.items() if value is not None})
-        surveys, rows = self._survey(data, recipe := _Recipe(self.reader, self._roles, labelled))
+        surveys, graph = _Graph.survey(data, recipe := _Recipe(self.reader, self._roles, labelled))
         tallies = {
             role: pd.concat([survey.tallies[role] for survey in surveys if survey.usable]).groupby(level=0).sum()
             for role in labelled
         }
         recipe = recipe._replace(known=tallies["cluster"].index if "cluster" in tallies else None)
-        return data, recipe, tallies, PartitionedRows(recipe.rows, rows.sources, rows.counts, rows.pilot)
+        return data, recipe, tallies, PartitionedRows(graph, recipe.rows)
 
     def clustered(self, cluster: Any) -> tuple[Rows, pd.Index]:
         _, _, tallies, rows = self._labelled({"cluster": cluster})
@@ -182,7 +247,7 @@ class PartitionedSample(Sample):
             return own.usable(part).loc[recipe.codes(own, "by", pd.Index([label])) == 0]
 
         sample._data = data.map_partitions(portable(choose), meta=data._meta)
-        sample._settle(*self._survey(sample._data, recipe._replace(labelled={})))
+        sample._settle(*_Graph.survey(sample._data, recipe._replace(labelled={})))
         return sample
 
     def by_group(
@@ -190,7 +255,7 @@ class PartitionedSample(Sample):
     ) -> list[tuple[pd.Index, T]]:
         data, recipe, tallies, rows = self._labelled({"by": by, "cluster": cluster})
         labels = tallies["by"].index.rename(by if isinstance(by, str) else None)
-        large = tallies["by"].to_numpy() > max(rows.counts.max(), _PILOT)
+        large = tallies["by"].to_numpy() > max(2 * rows.count // len(rows.partitions.tasks), thresholds.HELD_ROWS)
         found = []
         for i in np.flatnonzero(large):
             group = self.select(by, labels[i])
@@ -200,7 +265,10 @@ class PartitionedSample(Sample):
             number, part = numbered
             sample = recipe.sample(part)
             codes = recipe.codes(sample, "by", labels)
-            return sample.usable(part).assign(**{"code=": codes, "order=": number}).loc[~large[codes]]
+            order = (number << 40) + np.arange(
+                len(codes)
+            )  # a shuffle keeps neither the partitions' order nor the rows'
+            return sample.usable(part).assign(**{"code=": codes, "order=": order}).loc[~large[codes]]
 
         def fit(part: pd.DataFrame) -> tuple[pd.Index, T] | None:
             part = part.sort_values("order=", kind="stable")
@@ -208,20 +276,23 @@ class PartitionedSample(Sample):
             return (labels[present], many(recipe.rows(part), codes)) if len(part) else None
 
         if not large.all():
-            meta = self._project(data, recipe.labelled)._meta.assign(**{"code=": 0, "order=": 0})
-            marked = list(map(dask.delayed(portable(mark)), enumerate(rows.sources)))
+            meta = _only(data, recipe.names)._meta.assign(**{"code=": 0, "order=": 0})
+            marked = list(map(dask.delayed(portable(mark)), enumerate(rows.partitions.tasks)))
             shuffled = dask.dataframe.from_delayed(marked, meta, verify_meta=False).shuffle("code=")
             found += filter(None, compute(fit, shuffled.to_delayed()))
         return found
 
     def series(self, function: Callable[[Block], Array]) -> Any:
         recipe = _Recipe(self.reader, self._roles, {})
-        return _lazily(self._project(self._data, {}), lambda part: recipe.sample(part).series(function))
+        return _lazily(_only(self._data, recipe.names), lambda part: recipe.sample(part).series(function))
 
     def predict(self, function: Callable[[Block], Array], data: Any, per_row: Mapping[str, Any]) -> Any:
         if data is None and all(value is None for value in per_row.values()):
             return self.series(function)
         return super().predict(function, self._data if data is None else data, per_row)
+
+    def exemplars(self) -> Block:
+        return self._examples.exemplars()
 
     def check_repeatable(self, others: Any = ()) -> None:
         self._examples.check_repeatable()

@@ -8,7 +8,6 @@ import pickle
 import unicodedata
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,19 @@ import pandas as pd
 from nlinfer.errors import FormulaError
 from nlinfer.formula.columns import is_number
 from nlinfer.formula.frame import Table, unknown_name
-from nlinfer.formula.transforms import NAMESPACE, Labelled, Summary
+from nlinfer.formula.transforms import NAMESPACE, Summary, label
 
 _SUMMARIES = {"mean", "average", "median", "std", "var", "sum", "min", "max", "ptp", "quantile", "percentile", "len"}
-_GAP_FILLERS = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"}
+_GAP_FILLERS = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+#: R's functions, and how each is written here.
+_FROM_R = {
+    "offset": "Pass it beside the formula, as offset='column' or exposure='column'.",
+    "ns": "A natural spline is cr(x, df=4).",
+    "s": "A smooth term is cr(x, df=5) or bs(x, df=5).",
+    "factor": "A factor is C(x).",
+    "relevel": "Choose the baseline with C(x, Treatment('level')).",
+    "cbind": "Give the successes as the response, and their number of tries as trials=.",
+}
 
 
 def _number(value: Any) -> Any:
@@ -28,6 +36,17 @@ def _number(value: Any) -> Any:
     if isinstance(value, int):
         return float(value)
     return value.astype(float) if hasattr(value, "dtype") and value.dtype.kind in "iub" else value
+
+
+def _own_function(name: str, value: Any) -> Any:
+    """Return the caller's function that replaces ours of that `name`; None if it is only ours by another import."""
+    if not callable(value):
+        return None
+    module = (getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
+    own_name = getattr(value, "__name__", None)
+    if module in ("patsy", "sympy") or (module in ("math", "cmath", "numpy") and own_name == name):
+        return None
+    return getattr(np, str(own_name), value) if module == "math" else value  # math's take one number at a time
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -39,6 +58,8 @@ class _Rewriter(ast.NodeTransformer):
         self.captured: dict[str, Any] = {}
         self.operands: set[str] = set()
         self.transforms: list[tuple[type, str]] = []
+        self.calls: list[str] = []
+        self.gap_filler: str | None = None
         self.opaque = self.labelling = self.setting = False
         self.bound = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
         self.bound |= {node.id for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store)}  # type: ignore[attr-defined]
@@ -59,14 +80,15 @@ class _Rewriter(ast.NodeTransformer):
     def lookup(self, name: str, called: bool) -> tuple[ast.expr, Any]:
         """Return the code for a name that is not a column, and its value."""
         value = self.scope.get(name)
-        # Only the user's own function replaces one of ours: not math.log, patsy's bs or a variable named C.
-        own = isinstance(value, FunctionType) and not value.__module__.startswith(("patsy", "numpy", "sympy"))
+        own = _own_function(name, value) if name in NAMESPACE else None
         variable = not called and not callable(value) and value is not np
-        if name in self.scope and (name not in NAMESPACE or own or variable):
-            self.captured[name] = value
+        if name in self.scope and (name not in NAMESPACE or own is not None or variable):
+            self.captured[name] = value = value if own is None else own
             if not (called or self.setting):
                 self.operands.add(name)
             return ast.Subscript(ast.Name("_captured"), ast.Constant(name)), value
+        if called and name in _FROM_R:
+            raise FormulaError(f"{name}() is R's spelling. {_FROM_R[name]}")
         if name not in NAMESPACE and not hasattr(builtins, name):
             raise FormulaError(unknown_name(name, *((NAMESPACE, "function") if called else (self.columns,))))
         return ast.Name(name), NAMESPACE.get(name, getattr(builtins, name, None))
@@ -87,8 +109,13 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.opaque = True
-        return self.generic_visit(node)
+        self.opaque, count, outer = True, len(self.inputs), self.setting
+        node.slice = self.visit(node.slice)
+        # What a column indexes is a table to look values up in, even if it is as long as the data.
+        self.setting |= len(self.inputs) > count
+        node.value = self.visit(node.value)
+        self.setting = outer
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         count = len(self.inputs)
@@ -110,22 +137,22 @@ class _Rewriter(ast.NodeTransformer):
             quoted = node.args[0]
             given = self.scope.get(quoted.id) if isinstance(quoted, ast.Name) else getattr(quoted, "value", None)
             return self.column(str(given))
-        if name in _GAP_FILLERS:
-            raise FormulaError(
-                f"{name} would find nothing, since incomplete rows leave before a formula is evaluated. "
-                "Compute that column in the data instead."
-            )
+        text = ast.unparse(node)
+        if text in self.columns:  # it depends on the order of the rows, and was computed from the whole frame
+            return self.column(text)
+        self.gap_filler = name if name in _GAP_FILLERS else self.gap_filler
         count = len(self.inputs)
         if isinstance(node.func, ast.Name) and name not in self.bound:
             node.func, function = self.lookup(name, called=True)
         else:
             function = getattr(np, name, None) if ast.unparse(node.func) == f"np.{name}" else None
             node.func = self.visit(node.func)
-        self.rewrite_arguments(node, function is Labelled)
+        self.rewrite_arguments(node, function is label)
         kind = getattr(function, "__patsy_stateful_transform__", None)
         reads = len(self.inputs) > count
-        if reads and kind is None and not (isinstance(function, np.ufunc) or function in (Labelled, NAMESPACE["I"])):
+        if reads and kind is None and not (isinstance(function, np.ufunc) or function in (label, NAMESPACE["I"])):
             self.opaque = True
+            self.calls.append(text)
             if name.removeprefix("nan") in _SUMMARIES:
                 kind, node = Summary, _call("", node)
         if kind is not None:
@@ -165,6 +192,10 @@ class Code:
         What those transforms have learned so far.
     opaque : bool
         Whether it calls anything that might look at more than one row at a time.
+    calls : list of str
+        Those calls, inner ones first.
+    gap_filler : str or None
+        A function in it that looks for missing values.
     """
 
     def __init__(self, label: str, text: str, columns: Collection[str], scope: Mapping[str, Any]) -> None:
@@ -176,6 +207,7 @@ class Code:
         rewriter = _Rewriter(tree, columns, scope)
         self._source = ast.unparse(rewriter.visit(tree))
         self.inputs, self.transforms, self.opaque = rewriter.inputs, rewriter.transforms, rewriter.opaque
+        self.calls, self.gap_filler = rewriter.calls, rewriter.gap_filler
         bare = self.inputs and self._source == f"_column({self.inputs[0]!r}, False)"
         self.column = self.inputs[0] if bare else None
         self.states: list[dict[str, Any]] = []
@@ -198,26 +230,36 @@ class Code:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_captured"}
 
+    def uses_own(self, text: str) -> bool:
+        """Whether one of its `calls` starts with a function or a module of the caller's."""
+        return text.partition("(")[0].partition(".")[0] in self._captured
+
     def variables(self) -> dict[str, Any]:
         """Return the caller's variables that it computes with, as opposed to functions and settings."""
         return {name: self._captured[name] for name in self._operands}
 
     def run(self, table: Table, learner: Any = None) -> Any:
         """Evaluate it, or feed the rows to the `learner` of the first transform that has not yet learned."""
+        try:
+            return self._run(table, learner, as_given=False)
+        except (TypeError, IndexError):  # an index, a bit mask or an ordering of text needs the columns' own types
+            return self._run(table, learner, as_given=True)
 
+    def _run(self, table: Table, learner: Any, as_given: bool) -> Any:
         def column(name: str, labelling: bool) -> Any:
             values = table.columns[name]
             if is_number(values):
                 # Arithmetic on integers would overflow silently, but labels keep their type.
-                values = values.astype(float) if values.dtype.kind == "i" and not labelling else values
+                values = values.astype(float) if values.dtype.kind in "iu" and not (labelling or as_given) else values
                 if not self.opaque:
                     return values
-            elif name in table.texts and (self.opaque or len(self.inputs) > 1):
+            elif name in table.texts and (self.opaque or as_given or len(self.inputs) > 1):
                 values = np.asarray(values)  # text can be joined and mapped to numbers, which a Categorical cannot
             return pd.Series(values, name=name, copy=True)
 
         def memorize(*arguments: Any, **keywords: Any) -> None:
-            for argument in arguments:  # one bad row would spoil what is learned, and so every row
+            # One bad row would spoil what is learned, and so every row.
+            for argument in () if isinstance(learner, Summary) else arguments:
                 if np.shape(argument)[:1] == table.index.shape and np.asarray(argument).dtype.kind == "f":
                     table.refuse_infinite(self.label, np.asarray(argument))
             learner.memorize_chunk(*arguments, **keywords)
@@ -229,4 +271,4 @@ class Code:
         names = {"_captured": self._captured, "_column": column, "_learned": learned, "_memorize": memorize}
         source = self._source if learner is None else self.transforms[len(self.states)][1]
         with np.errstate(all="ignore"):
-            return eval(source, {**NAMESPACE, **names, "_number": _number})
+            return eval(source, {**NAMESPACE, **names, "_number": (lambda value: value) if as_given else _number})

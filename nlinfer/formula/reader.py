@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ from nlinfer.formula.columns import is_number
 from nlinfer.formula.design import Coded, Design
 from nlinfer.formula.factors import Factor, Sweep, memorize
 from nlinfer.formula.frame import Frame, Table, as_frame, is_dask
+from nlinfer.formula.ordered import column_of
 from nlinfer.formula.terms import parse
 
 
@@ -84,7 +85,7 @@ def frame_arrays(endog: Any, exog: Any, transposed: bool = False) -> tuple[Array
         endog = endog.iloc[:, 0]
     if not labelled and isinstance(endog, pd.Series) and len(endog) == len(table):
         table.index = endog.index
-    frame = Frame(table, views=not labelled)
+    frame = Frame(table, views=True)
     frame.labelled = labelled or isinstance(endog, pd.Series)
     regressors, name = list(frame.columns), str(getattr(endog, "name", None) or "y")
     while name in regressors:
@@ -124,12 +125,15 @@ class Reader:
     support : {"real", "counts", "proportions"}
         What the response may hold.
     missing : {"drop", "raise"}
+    ordered : dict of Factor
+        The inputs that depend on the order of the rows, and are computed for a frame that lacks them.
     """
 
     response: Factor
     design: Design
     support: str
     missing: str
+    ordered: Mapping[str, Factor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))
@@ -146,6 +150,8 @@ class Reader:
         """
         frame = as_frame(data)
         names = dict.fromkeys([*self.response.inputs, *self.design.inputs] if fitting else self.design.inputs)
+        if lacking_ordered := [name for name in self.ordered if name in names and name not in frame.names]:
+            frame = frame.assign({name: column_of(self.ordered[name], frame) for name in lacking_ordered})
         cleaned, absent = frame.read(names), {}
         roles = {_key(role): value for role, value in per_row.items() if role != "subset"}
         for name, value in (frame.sources(names) | roles).items():
@@ -224,7 +230,7 @@ class Reader:
         )
         if exposure is not None:
             offset = np.log(exposure) + (0 if offset is None else offset)
-        return Block(y, x, times(weights, trials), offset, trials)
+        return Block(y, x, times(weights, trials), offset, extras={} if trials is None else {"trials": trials})
 
 
 def _per_row(table: Table, role: str) -> Array | None:

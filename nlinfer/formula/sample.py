@@ -9,16 +9,21 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from nlinfer.core import Array
-from nlinfer.core.rows import Block, LocalRows, Rows
-from nlinfer.errors import DataError, FormulaError, listing
+from nlinfer.core import Array, thresholds
+from nlinfer.core.rows import Block, LocalRows, Rows, spread_positions
+from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
 from nlinfer.formula.columns import warn_of_case
 from nlinfer.formula.factors import Factor
 from nlinfer.formula.frame import Frame, as_array, as_frame, is_dask
 from nlinfer.formula.new import NewRows, new_frame, new_roles
+from nlinfer.formula.ordered import find_ordered
 from nlinfer.formula.reader import Arrays, Reader, Specification
 
 T = TypeVar("T")
+
+
+def _per_row(value: Any, count: int) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and np.shape(value)[:1] == (count,)
 
 
 def outside_columns(reader: Reader, count: int) -> dict[str, Any]:
@@ -26,7 +31,7 @@ def outside_columns(reader: Reader, count: int) -> dict[str, Any]:
     found = {}
     for factor in reader.factors:
         for name, value in factor.code.variables().items() if factor.code else ():
-            if isinstance(value, (str, Mapping)) or not hasattr(value, "__len__") or np.shape(value)[:1] != (count,):
+            if not _per_row(value, count):
                 continue
             if as_array(value).ndim > 1:
                 raise FormulaError(
@@ -70,10 +75,15 @@ class Sample:
 
             return PartitionedSample(specification, data, per_row, support, missing)
         frame = as_frame(data)
-        reader = Reader(*specification.resolve(frame.columns), support, missing)
+        scope = getattr(specification, "scope", {})
+        # A variable of the caller's with a value a row may be meant just as well as a column with stray spaces.
+        names = [name for name, own in frame.names.items() if name == own or not _per_row(scope.get(name), len(frame))]
+        reader = Reader(*specification.resolve(dict.fromkeys(names)), support, missing)
         if outside := outside_columns(reader, len(frame)):
-            frame = frame.assign(outside)
-            reader = Reader(*specification.resolve(frame.columns), support, missing)
+            frame, names = frame.assign(outside), [*names, *outside]
+            reader = Reader(*specification.resolve(dict.fromkeys(names)), support, missing)
+        if ordered := find_ordered(reader.factors, frame, scope):
+            reader = Reader(*specification.resolve(dict.fromkeys([*names, *ordered])), support, missing, ordered)
         sample = Sample(reader, frame, per_row)
         sample._arrays = specification if isinstance(specification, Arrays) else None
         if not len(sample.table.index):
@@ -101,7 +111,7 @@ class Sample:
 
     def with_groups(self, codes: Array | None) -> LocalRows:
         """Return the rows, with `codes` as their groups."""
-        return LocalRows(self._block._replace(groups=codes))
+        return LocalRows(self._block._replace(clusters=codes))
 
     def usable(self, data: pd.DataFrame) -> pd.DataFrame:
         """Return the usable rows of the frame that was read."""
@@ -110,7 +120,7 @@ class Sample:
     def _why_empty(self) -> str:
         if not len(self._frame):
             return "the data have no rows."
-        columns = self._frame.read(name for name in self.table.columns if name in self._frame.columns)
+        columns = self._frame.read(name for name in self.table.columns if name in self._frame.names)
         empty = [name for name, column in columns.items() if column.missing is not None and column.missing.all()]
         reasons = [f"{self.dropped} are incomplete"] if self.dropped else []
         reasons += [f"every value of {listing(empty)} is missing"] if empty else []
@@ -130,7 +140,7 @@ class Sample:
         vars(sample).update({name: getattr(self, name) for name in ("reader", "sources", "_frame", "_arrays")})
         sample.table, sample.dropped = self.table.take(positions), 0
         sample._positions = positions if self._positions is None else self._positions[positions]
-        sample._block = self._block._replace(x=None).take(positions)._replace(x=self._block.x.take(positions))
+        sample._block = self._block.map(lambda values: values[positions], lambda x: x.take(positions))
         return sample
 
     def by_group(
@@ -155,6 +165,12 @@ class Sample:
             self.table.refuse(missing, None, f"{role} is missing", remedy)
         codes, labels = pd.factorize(column, sort=True)
         name = value if isinstance(value, str) else None
+        if column.dtype.kind == "f" and np.abs(labels).max(initial=0) > 2**53:
+            warn(
+                f"{name or role!r} holds ids as floats, which at this size cannot keep every digit, so some may have "
+                "merged. Read them as text, or with dtype='Int64'.",
+                DataWarning,
+            )
         labels = pd.Index(labels.tolist() if isinstance(labels, pd.Categorical) else labels, name=name)
         if isinstance(column, pd.Categorical):
             warn_of_case(name or role, labels.tolist())
@@ -169,6 +185,11 @@ class Sample:
         """Return the rows with codes 0..G-1 of their clusters as groups, and the sorted labels."""
         codes, labels = self.labels("cluster", cluster)
         return self.with_groups(codes), labels
+
+    def exemplars(self) -> Block:
+        """Return a sample of the rows that shows every level of every factor."""
+        sampled = spread_positions(len(self.table.index), thresholds.PROPOSAL_ROWS)
+        return self._local.take(np.union1d(sampled, self.reader.examples(self.table)))
 
     def series(self, function: Callable[[Block], Array]) -> pd.Series:
         """Return a value for each fitted row."""
@@ -189,7 +210,7 @@ class Sample:
         if data is not None:
             self.check_repeatable()
             frame = self._new_frame(data)
-            return NewRows.read(self.reader, frame, new_roles(self.sources, frame.columns, per_row))
+            return NewRows.read(self.reader, frame, new_roles(self.sources, frame.names, per_row))
         table = self.table
         if all(value is None for value in per_row.values()):
             return NewRows(self._local, table, None, table.index)

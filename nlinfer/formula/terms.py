@@ -71,6 +71,12 @@ def parse(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
     """Return the terms on the left and on the right of a formula, and each factor's code by label."""
     if "^" in _QUOTED.sub("", formula):
         raise FormulaError(f"'^' is not a power in {formula!r}. Write I(x ** 2) for a square, as in Python.")
+    if re.search(r"[~+*(]\s*\.\s*($|[-+*)])", _QUOTED.sub("_", formula)):
+        raise FormulaError(
+            "'.' for all other columns is R's spelling. Name them, as in 'y ~ ' + ' + '.join(data.columns.drop('y'))."
+        )
+    if re.search(r"\bas\.factor\(", formula):
+        raise FormulaError("as.factor() is R's spelling. A factor is C(x).")
     quoted = _QUOTED.sub(lambda match: f"_Q({match[1]!r})" if match[1] else match[0], formula)
     try:
         description = _Evaluator().run(parse_formula(quoted))

@@ -219,6 +219,14 @@ class Labelled(NamedTuple):
     levels: Any = None
 
 
+def label(data: Any, contrast: Any = None, levels: Any = None) -> Labelled:
+    """Declare `data` a factor: ``C(...)``. Around another ``C``, it keeps whatever it does not set."""
+    if isinstance(data, Labelled):
+        contrast = data.contrast if contrast is None else contrast
+        return Labelled(data.data, contrast, data.levels if levels is None else levels)
+    return Labelled(data, contrast, levels)
+
+
 NAMESPACE: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
     **{
@@ -226,7 +234,7 @@ NAMESPACE: dict[str, Any] = {
         for name in ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "sin", "cos", "tan", "pi")
     },
     "np": np,
-    "C": Labelled,
+    "C": label,
     "poly": stateful_transform(Poly),
     "center": stateful_transform(Center),
     "standardize": stateful_transform(Standardize),

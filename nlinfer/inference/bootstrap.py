@@ -12,27 +12,19 @@ from scipy import special
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.losses import Quantile
-from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.inference.covariance import Covariance
-from nlinfer.inference.estimate import Estimate, refit
+from nlinfer.inference.estimate import Estimate, batch_size, refit
 from nlinfer.inference.residuals import mean_response, score_rows
 from nlinfer.inference.simulation import simulator
 from nlinfer.inference.whitening import leverage, leverage_factor
 
 KINDS = ("pairs", "cluster", "block", "wild", "parametric")
 
-#: The most entries in the Jacobians of one batch: enough to outweigh the interpreter, and to stay in cache.
-_BATCH_ENTRIES = 2**18
 
 #: Given a generator and a count, returns that many replicates of the parameters.
 Draw = Callable[[np.random.Generator, int], Array]
-
-
-def batch_size(problem: Problem) -> int:
-    """Return how many replicates of a problem to solve at once."""
-    return max(_BATCH_ENTRIES // (problem.rows.count * problem.mean.size), 1)
 
 
 def resampled_units(block: Block, kind: str) -> Array:
@@ -40,7 +32,7 @@ def resampled_units(block: Block, kind: str) -> Array:
     position = np.arange(len(block.y))
     if kind == "block":
         return position * int(np.sqrt(len(position))) // len(position)
-    return position if block.groups is None or kind in ("pairs", "parametric") else block.groups
+    return position if block.clusters is None or kind in ("pairs", "parametric") else block.clusters
 
 
 def _resample(estimate: Estimate, block: Block, units: Array, rng: np.random.Generator, count: int) -> Array:
@@ -93,7 +85,7 @@ def bootstrap(estimate: Estimate, kind: str = "pairs", reps: int = 2000, seed: A
     A replicate is NaN where it did not converge, or its data do not determine the parameter. `kind` is one of
     `KINDS`; "cluster" and "wild" follow the rows' groups, and "parametric" takes the variance or dispersion `scale`.
     """
-    size, rng = batch_size(estimate.problem), np.random.default_rng(seed)
+    size, rng = batch_size(estimate.problem.rows.count * estimate.problem.mean.size), np.random.default_rng(seed)
     counts = [min(size, reps - done) for done in range(0, reps, size)]
     with serial_blas():
         draw = _sampler(estimate, kind, scale)

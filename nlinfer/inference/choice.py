@@ -61,7 +61,7 @@ def covariance(
 
     The `settings` are statsmodels' ``maxlags`` and ``use_correction``, for "HAC" and "cluster".
     """
-    loss, name = estimate.problem.loss, _name(estimate, cov_type, estimate.problem.rows.grouped)
+    loss, name = estimate.problem.loss, _name(estimate, cov_type, estimate.problem.rows.clustered)
 
     def meat(whiten: Callable[[Block], Block]) -> Meat:
         return _meat(estimate, name, whiten, **settings)

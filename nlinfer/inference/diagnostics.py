@@ -91,7 +91,7 @@ def pure_error(estimate: Estimate) -> tuple[float, Reference, Reference]:
 
 def _squared_residuals(mean: Mean, loss: Loss, params: Array, on: str, scores: Block, block: Block) -> Block:
     x = mean_response(mean, loss, params, block)[None] if on == "fitted" else block.x
-    return Block(scores.y**2, np.vstack([np.ones(len(block.y)), x]), groups=block.groups)
+    return Block(scores.y**2, np.vstack([np.ones(len(block.y)), x]), clusters=block.clusters)
 
 
 def variance_regression(estimate: Estimate, on: str) -> Estimate:
@@ -110,7 +110,7 @@ def _dispersion_sums(mean: Mean, loss: Loss, params: Array, scores: Block, block
     if isinstance(loss, Binomial):
         variance, slope, spread = fitted * (1 - fitted), 1 - 2 * fitted, 1 - 1 / np.maximum(weights, 1)
     # A weighted 0 or 1 is still one trial, which cannot be overdispersed.
-    if isinstance(loss, Binomial) and block.trials is None:
+    if isinstance(loss, Binomial) and "trials" not in block.extras:
         spread = spread * (block.y % 1 != 0).any()
     skew = np.where(variance > 0, slope / np.sqrt(weights * variance), 0)
     seen = scores.x.any(0)

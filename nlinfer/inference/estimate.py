@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from nlinfer.core import Array
-from nlinfer.core.linalg import EPS, diagonal, dot, transpose, vecmat, weigh
-from nlinfer.core.losses import Loss, Squared
-from nlinfer.core.means import Mean
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import EPS, diagonal, dot, matvec, transpose, vecmat
+from nlinfer.core.losses import Squared
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, Rows
+from nlinfer.inference.separation import Survey, separating_direction, without_separated
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.solve import solve
+
+#: A Newton step shorter than this fraction of the residuals' length changes no printed digit.
+_SETTLED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Estimate:
         Columns of a linear mean that earlier ones explain.
     noise : ndarray, (batch,)
         The length that rounding alone gives the whitened residuals.
+    separating : ndarray, (batch, p)
+        A direction that moves the predictor of each separated row, by at least one, and of no other.
     """
 
     problem: Problem
@@ -47,6 +52,7 @@ class Estimate:
     null: Array
     aliased: Array
     noise: Array
+    separating: Array
 
     @property
     def params(self) -> Array:
@@ -91,41 +97,44 @@ class Estimate:
         return ~seen.any(-1)
 
 
-def _without_saturated(mean: Mean, loss: Loss, params: Array, block: Block) -> Block:
-    saturated = loss.saturated(block.y, mean.value(params, block))
-    return block if saturated is None else block._replace(weights=weigh(1.0 - saturated, block.weights))
-
-
-def _factor(problem: Problem, params: Array, matrix: Array | None = None) -> tuple[Array, Array, Array]:
-    matrix = problem.expand(params)[2] if matrix is None else matrix
-    whitener, null = problem.factor(params, matrix, free=None if problem.bounds is None else problem.free)
-    norms = np.sqrt(diagonal(matrix))
-    if null.any():
-        shares = np.abs(null) * norms[:, None]
-        null = np.where(shares < 1e6 * problem.mean.accuracy * shares.max(-1, keepdims=True), 0, null)
-    return whitener, null, norms
+def _separation(problem: Problem, solution: Solution) -> tuple[tuple[Array, Array, Array], Array]:
+    """Return `Problem.identified` at the solution, and each member's separating direction."""
+    params, direction = solution.params, np.zeros(solution.params.shape)
+    if not problem.mean.linear or problem.loss.boundary(np.zeros(0)) is None:
+        return problem.identified(params, solution.information), direction
+    survey = Survey.of(problem, params, solution.information)
+    factors = problem.identified(params, survey.information)
+    index = np.flatnonzero(~survey.rules_out(factors[0]) & np.isfinite(solution.value))
+    if len(index):
+        suspects = Survey._make(part[index] for part in survey)
+        direction[index] = separating_direction(problem.members(index), params[index], suspects)
+    return factors, direction
 
 
 def identify(problem: Problem, solution: Solution) -> Estimate:
     """Find aliased columns, separation, and parameters of a curve that trade off exactly."""
     params, informative = solution.params, problem.rows
-    # A predictor bound for infinity gains about one per Newton step, so a quick fit has none.
-    suspect = problem.mean.linear and problem.loss.known_scale and solution.iterations.max() >= 12
-    if suspect:
-        whitener, null, norms = _factor(replace(problem, loss=Squared()), params)
-    else:
-        whitener, null, norms = _factor(problem, params, solution.information)
+    (whitener, null, norms), direction = _separation(problem, solution)
+    if direction.any():  # separated rows have next to no working weight, but still tell columns apart
+        null = replace(problem, loss=Squared()).identified(params)[1]
     aliased = (diagonal(null) != 0) & problem.mean.linear
     if aliased.any():
-        params = np.where(aliased, 0, params - vecmat(params * aliased, null))
+        params, direction = (np.where(aliased, 0, part - vecmat(part * aliased, null)) for part in (params, direction))
         solution = replace(solution, params=params)
         if len(params) == 1:
             problem = problem.pin(aliased[0], 0)
-    if suspect:
-        informative = informative.transform(partial(_without_saturated, problem.mean, problem.loss, params))
-        whitener, receding, norms = _factor(replace(problem, rows=informative), params)
+    if direction.any():
+        informative = informative.transform(partial(without_separated, problem.mean, direction))
+        rest = replace(problem, rows=informative)
+        value, gradient, matrix = rest.expand(params)
+        whitener, receding, norms = rest.identified(params, matrix)
         null = np.where(aliased[..., None], null, receding)
-    return Estimate(problem, solution, informative, whitener, null, aliased, EPS * dot(np.abs(params), norms))
+        # The loss has no minimum to reach, so it is the fit of the other rows that must have converged.
+        descent = matvec(whitener, gradient)
+        settled = dot(descent, descent) <= _SETTLED**2 * (2 * np.abs(value) + dot(norms, norms) * EPS)
+        solution = replace(solution, converged=solution.converged | (settled & direction.any(-1)))
+    noise = EPS * dot(np.abs(params), norms)
+    return Estimate(problem, solution, informative, whitener, null, aliased, noise, direction)
 
 
 def refit(estimate: Estimate, block: Block, count: int) -> Array:
@@ -141,3 +150,8 @@ def refit(estimate: Estimate, block: Block, count: int) -> Array:
     # Without its baseline level, a replicate changes the meaning of every parameter in the tie.
     lost = found.null.any(-2) | ~solution.converged[:, None]
     return np.where(lost, np.nan, found.params)
+
+
+def batch_size(entries: int) -> int:
+    """Return how many refits to solve at once, if the Jacobian of each has this many `entries`."""
+    return max(thresholds.RESAMPLE_ENTRIES // entries, 1)

@@ -13,12 +13,21 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import dot, gram, matvec, transpose
 from nlinfer.core.rows import Block
 from nlinfer.inference.covariance import unit_length
 from nlinfer.inference.units import Stack, Units
 from nlinfer.inference.whitening import leverage_factor
+
+#: A bound within this much of the spread of one contrast fixes its critical value to a thousandth.
+_SLACK = 4e-4
+#: Choosing among fewer units than this saves nothing.
+_FEW_UNITS = 8
+#: With more entries than this in a unit, a matrix product for each repays rearranging them.
+_BLAS_ENTRIES = 500
+#: Tests are taken at least this many at a time, so that each reading of a wide design serves several.
+_FEWEST_TESTS = 32
 
 
 def _flat(stack: Stack) -> Array:
@@ -74,34 +83,75 @@ def _envelope_pass(block: Block, stacks: list[Stack]) -> Array | float:
 
 def _split(directions: Array, numbers: int) -> list[Array]:
     """Split the tests so that `numbers` for each of their directions stay within the cache."""
-    length = max(1, 2**18 // max(numbers * directions.shape[2], 1))
+    length = max(_FEWEST_TESTS if len(directions) == 1 else 1, 2**18 // max(numbers * directions.shape[2], 1))
     return [directions[:, start : start + length] for start in range(0, directions.shape[1], length)]
 
 
 def _exact(stacks: list[Stack], directions: Array) -> Array:
-    """Return the spread of heavy units, with the cross terms summed through p-by-p products."""
-    batch, tests, q, _ = directions.shape
+    """Return the spread of heavy units. The cross terms are summed by parameter or by unit, whichever are fewer."""
+    batch, tests, q, size = directions.shape
     total, pulls = np.zeros((batch, tests)), []
     for stack in stacks:
         loadings = _loadings(directions, stack)
         released = loadings * np.sqrt(leverage_factor(stack.hat))[:, None, None]
         # The products below also pair each unit with itself, so that is taken out here.
         total += (_term(loadings) - _term(released * np.sqrt(np.abs(stack.hat))[:, None, None])).sum(-1)
-        pulls.append(np.einsum("btqkg,bpkg->btqpg", released, stack.x))
+        by_blas = stack.x.shape[1] * stack.x.shape[2] > _BLAS_ENTRIES
+        pulls.append(np.einsum("btqkg,bpkg->btqpg", released, stack.x, optimize=by_blas))
     pull = pulls[0] if len(pulls) == 1 else np.concatenate(pulls, -1)
+    if q == 1 and pull.shape[-1] < size:
+        return total + 2 * (gram(transpose(pull[:, :, 0])) ** 2).sum((-1, -2))
     for s in range(q):
         products = pull[:, :, s:] @ transpose(pull[:, :, s : s + 1])
         total += (products * (products + transpose(products))).sum((-1, -2)) @ np.minimum(np.arange(1, q - s + 1), 2)
     return total
 
 
-def _bounds(stacks: list[Stack], directions: Array) -> Array:
-    """Return a lower and an upper bound on the spread of heavy units, ``(2, batch, tests)``."""
-    total = np.zeros((*directions.shape[:2], 2))
+def _exact_in_parts(stacks: list[Stack], directions: Array) -> Array:
+    batch, _, _, size = directions.shape
+    units = sum(stack.y.shape[-1] for stack in stacks)
+    parts = _split(directions, batch * size * (units + min(size, units)))
+    return np.concatenate([_exact(stacks, part) for part in parts], 1)
+
+
+def _as_members(stack: Stack, chosen: Array) -> Stack:
+    x, y, hat = (np.moveaxis(part[0].take(chosen, -1), -2, 0) for part in stack[:3])
+    return Stack(x, y, hat, True)
+
+
+def _dominant(stacks: list[Stack], directions: Array) -> Array:
+    """Return a single fit's spread, with each test's dominant units exact and the others at their bound.
+
+    A test of one level among many rests on that level's few units, so this costs far less than `_exact`.
+    """
+    _, tests, q, _ = directions.shape
+    allowance = _SLACK * q * (q + 1) / len(stacks)
+    total, kept = np.zeros(tests), []
     for stack in stacks:
-        ceiling = _ceiling(stack)
-        total += _term(_loadings(directions, stack)) @ np.stack([ceiling > 0, ceiling], -1)
-    return np.moveaxis(total, -1, 0)
+        ceiling = _ceiling(stack)[0]
+        terms = _term(_loadings(directions, stack))[0]
+        slack = terms * np.maximum(ceiling - 1, 0)
+        units = len(ceiling)
+        # The units of least slack stay at their bound for as long as the allowance lasts.
+        bounded = 0 if units < _FEW_UNITS else units
+        if bounded and not slack.sum(-1).max() <= allowance:
+            bounded = np.count_nonzero(np.sort(slack, -1).cumsum(-1) <= allowance, -1).min()
+        bounded = bounded if 4 * bounded > 3 * units else 0  # gathering most of the units would cost more than it saves
+        if bounded < units:
+            chosen = np.argpartition(slack, bounded, -1)[:, bounded:]
+            np.put_along_axis(terms, chosen, 0, -1)
+            kept.append((stack, chosen))
+        total += terms @ ceiling
+    if not kept:
+        return total[None]
+    if sum(chosen.shape[1] for _, chosen in kept) == sum(stack.y.shape[-1] for stack, _ in kept):
+        return total + _exact_in_parts([stack for stack, _ in kept], directions)
+    entries = sum(stack.x[0, ..., 0].size * chosen.shape[1] for stack, chosen in kept)
+    for index in np.array_split(np.arange(tests), min(tests * entries // 2**20 + 1, tests)):
+        # Each test becomes a member of a batch, with its own units.
+        own = [_as_members(stack, chosen[index]) for stack, chosen in kept]
+        total[index] += _exact(own, directions[0, index, None])[:, 0]
+    return total[None]
 
 
 def _merge(stacks: Iterable[Stack]) -> list[Stack]:
@@ -165,21 +215,11 @@ class BellMcCaffrey:
             first, second = np.triu_indices(size)
             pairs = (part[:, :, 0, first] * part[:, :, 0, second] for part in _split(directions, len(first)))
             return np.concatenate([dot(part @ self._quartic, part) for part in pairs], 1)
-        length = sum(stack.y[0].size for stack in stacks)
-
-        def exact(chosen: Array) -> Array:
-            parts = _split(chosen, batch * size * (length + size))
-            return np.concatenate([_exact(stacks, part) for part in parts], 1)
-
-        cost = sum(stack.y.shape[-1] for stack in stacks) * (size * q) ** 2
-        if cost * tests < 1e8:
-            return exact(directions)
-        lower, upper = np.concatenate([_bounds(stacks, part) for part in _split(directions, batch * length)], -1)
-        # Otherwise the bound serves wherever it fixes the critical value to a thousandth.
-        loose = (upper - lower > 8e-4 * q * (q + 1)).any(0)
-        if loose.any() and cost < 5e10:
-            upper[:, loose] = exact(directions[:, loose])
-        return upper
+        units = sum(stack.y.shape[-1] for stack in stacks)
+        if batch > 1 or tests * units * min(size, units) * size * q**2 < thresholds.EXACT_DF_COST:
+            return _exact_in_parts(stacks, directions)
+        rows = sum(stack.y[0].size for stack in stacks)
+        return np.concatenate([_dominant(stacks, part) for part in _split(directions, rows)], 1)
 
     @cached_property
     def _quartic(self) -> Array:

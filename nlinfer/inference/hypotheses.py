@@ -12,10 +12,11 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, dot, inverse, orthogonalize, transpose
 from nlinfer.core.losses import Squared
 from nlinfer.core.means import Linear, Mean
+from nlinfer.core.outliers import observed
 from nlinfer.core.problem import Problem
 from nlinfer.core.restrictions import Quantities, restrict
 from nlinfer.core.rows import Block
-from nlinfer.errors import InputError
+from nlinfer.errors import InputError, UnpairedRowsError
 from nlinfer.inference.covariance import Covariance, f_tail, unit_length
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.residuals import score_rows
@@ -69,7 +70,7 @@ def ratio_reference(covariance: Covariance, jacobian: Array) -> Reference:
     curvature. Two moments of it are matched.
     """
     estimate = covariance.estimate
-    if estimate.problem.mean.linear and estimate.problem.loss.known_scale and not estimate.determines(jacobian).all():
+    if estimate.separating.any() and not estimate.determines(jacobian).all():
         return _separated_reference(covariance, len(jacobian))
     directions = _orthonormal(covariance, jacobian)[1]
     variance, bread = (directions @ part[0] @ directions.T for part in (covariance.middle, covariance.bread))
@@ -154,19 +155,25 @@ def _best(problem: Problem, starts: Array, thorough: bool) -> Solution:
 
 def _difference(weights: bool, mine: Block, theirs: Block) -> Block:
     first, second = (1.0 if block.weights is None or not weights else block.weights for block in (mine, theirs))
-    return mine._replace(y=(mine.y != theirs.y) | ~np.isclose(first, second, rtol=1e-12, atol=0))
+    return mine._replace(
+        y=~np.isclose(observed(mine), observed(theirs), rtol=1e-14, atol=0)
+        | ~np.isclose(first, second, rtol=1e-12, atol=0)
+    )
 
 
 def same_rows(first: Problem, second: Problem, weights: bool = True) -> bool:
     """Whether two problems have the same responses, and the same `weights`, in the same order."""
     if first.rows.count != second.rows.count:
         return False
-    differences = first.rows.transform(partial(_difference, weights), second.rows)
-    return not differences.reduce(lambda block: (block.y.sum(),))[0]
+    try:
+        differences = first.rows.transform(partial(_difference, weights), second.rows)
+        return not differences.reduce(lambda block: (block.y.sum(),))[0]
+    except UnpairedRowsError:
+        return False
 
 
 def _chase(inner: Mean, params: Array, mine: Block, theirs: Block) -> Block:
-    return Block(inner.value(params, theirs)[0], mine.x, offset=mine.offset)
+    return mine._replace(y=inner.value(params, theirs)[0], weights=None)
 
 
 def _tangents(outer: Mean, at: Array, inner: Mean, params: Array, mine: Block, theirs: Block) -> Block:
@@ -195,8 +202,11 @@ def nesting(full: Estimate, restricted: Estimate) -> tuple[Array, Solution] | No
     if diagonal(whitener)[0, size:].any():
         return None
     # In whitened coordinates, the restrictions are the complement of the smaller model's tangents.
-    live = diagonal(full.whitener)[0] != 0
-    unwhiten = np.linalg.inv(full.whitener[0][np.ix_(live, live)].T).T
+    axes = full.whitener[0]
+    if full.separating.any():  # an infinite coefficient is still one to restrict
+        axes = replace(outer, loss=Squared()).identified(full.params)[0][0]
+    live = diagonal(axes) != 0
+    unwhiten = np.linalg.inv(axes[np.ix_(live, live)].T).T
     tangents = null[0, size:, :size][inner.free][:, live] @ unwhiten
     lengths = np.sqrt(dot(tangents, tangents))
     kept = min(int(restricted.rank[0]), np.count_nonzero(lengths))

@@ -14,10 +14,20 @@ from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.covariance import Covariance, critical_value
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.residuals import weighted_residuals
+from nlinfer.inference.separation import limits
 
 
 def _contrasts(jacobian: Array) -> Array:
     return transpose(jacobian if jacobian.ndim == 3 else jacobian[None])
+
+
+def _limit(estimate: Estimate, jacobian: Array) -> Array:
+    """Return the infinite predictor of rows that separation drives to a limit, which is their estimate; else NaN."""
+    side = limits(estimate.separating, jacobian)
+    attainable = estimate.problem.loss.boundary(np.array([0.0, 1.0]))
+    return np.where(
+        (side != 0) & np.isin(side, () if attainable is None else attainable), np.copysign(np.inf, side), np.nan
+    )
 
 
 def predictor(estimate: Estimate, block: Block) -> Array:
@@ -27,10 +37,7 @@ def predictor(estimate: Estimate, block: Block) -> Array:
         return mean.value(estimate.params, block)[0]
     eta, jacobian = mean.expand(estimate.params, block)
     known = estimate.determines(_contrasts(jacobian), by_convention=False)
-    for limit in (0.0, 1.0):  # separation drives some means to a limit, which is still their estimate
-        saturated = estimate.problem.loss.saturated(np.full(eta.shape[-1], limit), eta)
-        known = known if saturated is None else known | saturated
-    return np.where(known, eta, np.nan)[0]
+    return np.where(known, eta, _limit(estimate, jacobian))[0]
 
 
 def fitted_mean(estimate: Estimate, block: Block) -> Array:
@@ -42,13 +49,18 @@ def weighted_total(estimate: Estimate, rows: Rows, log: bool) -> Array:
     """Return the weighted sum over `rows` of the mean, or of its `log`, followed by that sum's gradient."""
     curve, link, params = estimate.problem.mean, estimate.problem.loss.link, estimate.params
 
-    def part(block: Block) -> tuple[Array]:
+    def part(block: Block) -> tuple[Array, int]:
         eta, jacobian = curve.expand(params, block)
+        at_limit = np.isinf(_limit(estimate, jacobian))
         mean, slope = link.expand(eta)
         value, slope = (np.log(mean), slope / mean) if log else (mean, slope)
-        return (np.r_[weigh(value, block.weights).sum(), matvec(jacobian, weigh(slope, block.weights))[0]],)
+        # A mean at its limit no longer moves with the parameters.
+        slope = slope if log and not np.all(mean[at_limit] > 0.5) else np.where(at_limit, 0, slope)
+        total = np.r_[weigh(value, block.weights).sum(), matvec(jacobian, weigh(slope, block.weights))[0]]
+        return total, int(np.count_nonzero(~at_limit))
 
-    return rows.reduce(part)[0]
+    total, moving = rows.reduce(part)
+    return total if moving else np.r_[total[0], total[1:] * np.nan]
 
 
 def predictor_errors(covariance: Covariance, block: Block) -> Array:

@@ -33,6 +33,7 @@ class Profile:
             offset = quantity.expand(np.zeros_like(self.estimate.params))[0][0]
             self.limits = np.sort(bounds[:, used] * jacobian[0, used], 0).sum(1) + offset
         self._separated = not self.estimate.determines(jacobian).all()
+        self._receding = float(jacobian[0] @ self.estimate.separating[0])
         self._unit = abs(self.centre) / 8 + 1e-8 if self._separated else float(covariance.errors(jacobian)[0, 0])
         #: For each value tried: the size of the root, and the best parameters there.
         self._path = {self.centre: (0.0, self.estimate.params[0])}
@@ -69,7 +70,7 @@ class Profile:
 
     def _end(self, side: int, critical: float) -> float:
         limit = self.limits[int(side > 0)]
-        if self._separated and side * self.centre > 0:
+        if self._separated and side * (self._receding or self.centre) > 0:
             return limit  # the loss only falls on the way to infinity
         size = max(abs(self.centre), self._unit)
         inside, root, distance = self.centre, 0.0, critical * self._unit

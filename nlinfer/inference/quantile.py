@@ -52,6 +52,11 @@ def _bandwidth(q: float, nobs: Array) -> Array:
     return width / 2 ** np.maximum(np.ceil(np.log2(width / min(q, 1 - q))), 0)
 
 
+def _median_size(rows: Rows, residuals: Residuals) -> Array:
+    """Return the median size of the nonzero residuals."""
+    return rows.quantiles(lambda block: np.where((size := np.abs(residuals(block))) > 0, size, np.nan), [0.5])[:, 0]
+
+
 def _window(estimate: Estimate, q: float, residuals: Residuals) -> tuple[Array, Array]:
     """Return a robust scale of the residuals and Powell's bandwidth in that unit, each ``(batch, 1)``."""
     rows, nobs = estimate.problem.rows, estimate.nobs
@@ -63,7 +68,10 @@ def _window(estimate: Estimate, q: float, residuals: Residuals) -> tuple[Array, 
     total, squares = rows.reduce(moments)
     deviation = np.sqrt((squares - total**2 / nobs) / (nobs - 1))
     quartiles = np.diff(rows.quantiles(residuals, [0.25, 0.75]))[:, 0] / 1.34
-    scale, h = np.where(quartiles > 0, np.minimum(deviation, quartiles), deviation), _bandwidth(q, nobs)
+    if not (quartiles > 0).all():  # the middle half is tied, so the others' typical size stands in for their spread
+        (untied,) = rows.reduce(lambda block: (np.count_nonzero(np.abs(residuals(block)) > 0, axis=-1),))
+        quartiles = np.where(quartiles > 0, quartiles, _median_size(rows, residuals) * np.sqrt(untied / nobs))
+    scale, h = np.fmin(deviation, quartiles), _bandwidth(q, nobs)
     return scale[:, None], (special.ndtri(q + h) - special.ndtri(q - h))[:, None]
 
 
@@ -102,7 +110,7 @@ def _difference_quotient(estimate: Estimate, q: float) -> Density:
         index = np.flatnonzero(np.broadcast_to(h == width, len(low)))
         for ends, level in ((low, q - width), (high, q + width)):
             ends[index] = solve(replace(problem.members(index), loss=Quantile(level)), estimate.params[index]).params
-    mean, floor = problem.mean, 1e-9 * (estimate.solution.value / estimate.nobs)[:, None]
+    mean, floor = problem.mean, 1e-9 * _median_size(problem.rows, _residuals_of(estimate))[:, None]
 
     def density(block: Block, x: Array) -> Array:
         spread = weigh(mean.value(high, block) - mean.value(low, block), block.weights)

@@ -10,6 +10,7 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import times
 from nlinfer.core.losses import Huber, Loss, Quantile
 from nlinfer.core.means import Mean
+from nlinfer.core.outliers import observed
 from nlinfer.core.rows import Block, Rows
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.whitening import whitened
@@ -32,7 +33,7 @@ def mean_response(mean: Mean, loss: Loss, params: Array, block: Block) -> Array:
 
 def weighted_residuals(mean: Mean, loss: Loss, params: Array, block: Block) -> Array:
     """Return residuals at a weight of one; exactly zero where the fit passes through the row."""
-    residual = block.y - mean_response(mean, loss, params, block)
+    residual = observed(block) - mean_response(mean, loss, params, block)
     return np.where(np.abs(residual) <= 1e-11 * np.abs(block.y), 0, residual) * precision(loss, block.weights)
 
 
@@ -42,7 +43,7 @@ def _single(mean: Mean, loss: Loss, params: Array, raw: bool, white: Block, bloc
         residual = weighted_residuals(mean, loss, params, block)
         # The side on which rounding leaves an interpolated row means nothing.
         y = residual if raw else y * (residual != 0)
-    return Block(y, white.x[0], groups=block.groups)
+    return Block(y, white.x[0], clusters=block.clusters)
 
 
 def score_rows(estimate: Estimate, raw: bool = False) -> Rows:

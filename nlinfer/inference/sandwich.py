@@ -97,40 +97,48 @@ def independent_meat(estimate: Estimate, units: Units, digit: int, joint: bool =
     return Meat(matrix, curvature, blind if np.any(blind) else None, freedom, detail)
 
 
-def _bartlett(scores: Array, lags: int) -> Array:
-    """Return the autocovariances under Bartlett's weights, as the Gram matrix of moving sums: any lag costs one."""
-    length = scores.shape[-1]
-    running = np.cumsum(scores, -1)
-    sums = np.concatenate([running, running[..., -1:].repeat(lags, -1)], -1)
-    sums[..., lags + 1 :] -= running[..., : length - 1]
-    return gram(sums) / (lags + 1)
+def _bartlett(scores: Array, lags: Array) -> Array:
+    """Return the autocovariances under Bartlett's weights, as the Gram matrix of moving sums: any lag costs one.
+
+    Each member has its own number of `lags`.
+    """
+    length, matrix = scores.shape[-1], np.empty((*scores.shape[:2], scores.shape[1]))
+    for count in np.unique(lags):
+        members = np.broadcast_to(lags == count, len(scores))
+        running = np.cumsum(scores if members.all() else scores[members], -1)
+        sums = np.concatenate([running, running[..., -1:].repeat(count, -1)], -1)
+        sums[..., count + 1 :] -= running[..., : length - 1]
+        matrix[members] = gram(sums) / (count + 1)
+    return matrix
 
 
 def _serial_part(
-    whiten: Callable[[Block], Block], lags: int, joint: bool, raw: Block
+    whiten: Callable[[Block], Block], lags: Array, joint: bool, raw: Block
 ) -> tuple[tuple[Any, ...], Array, Array]:
     block = whiten(raw)
     scores = block.x * block.y[:, None]
     scores = scores.reshape(1, -1, scores.shape[-1]) if joint else scores
     sums = _bartlett(scores, lags), _curvature(block), _blind(block.x, leverage(block))
-    return sums, scores[..., :lags].copy(), scores[..., max(scores.shape[-1] - lags, 0) :].copy()
+    most = lags.max()
+    return sums, scores[..., :most].copy(), scores[..., max(scores.shape[-1] - most, 0) :].copy()
 
 
 def serial_meat(
-    estimate: Estimate, whiten: Callable[[Block], Block], lags: int | None, corrected: bool, joint: bool = False
+    estimate: Estimate, whiten: Callable[[Block], Block], maxlags: int | None, corrected: bool, joint: bool = False
 ) -> Meat:
     """Return Newey and West's meat for rows in time order; by default with their rule for the number of lags."""
     nobs = estimate.nobs
-    lags = int(4 * (np.median(nobs) / 100) ** (2 / 9)) if lags is None else lags
+    lags = (4 * (nobs / 100) ** (2 / 9)).astype(int) if maxlags is None else np.array([maxlags])
+    most = int(lags.max())
     sums, heads, tails = zip(*estimate.informative.map(partial(_serial_part, whiten, lags, joint)), strict=True)
     (matrix, curvature, blind), before = add_up(sums), tails[0]
-    for head, tail in zip(heads[1:], tails[1:], strict=True) if lags else ():
+    for head, tail in zip(heads[1:], tails[1:], strict=True) if most else ():
         # Pairs of rows on the two sides of a join between blocks.
         matrix += _bartlett(np.concatenate([before, head], -1), lags) - _bartlett(before, lags) - _bartlett(head, lags)
-        before = np.concatenate([before, tail], -1)[..., -lags:]
+        before = np.concatenate([before, tail], -1)[..., -most:]
     if corrected:
         matrix = matrix * (nobs / np.maximum(nobs - estimate.rank, 1))[: len(matrix), None, None]
-    detail = f", Bartlett weights over {lags} lag{'s' * (lags != 1)}"
+    detail = f", Bartlett weights over {most} lag{'s' * (most != 1)}"
     return Meat(matrix, curvature, blind if np.any(blind) else None, default_freedom(estimate), detail)
 
 

@@ -8,14 +8,22 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from nlinfer.core import Array
-from nlinfer.core.rows import Block, Rows
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import median_size
+from nlinfer.core.rows import Block, Rows, thin
 from nlinfer.inference.covariance import Covariance, critical_value
-from nlinfer.inference.estimate import Estimate, refit
-from nlinfer.solvers.starts import thin
+from nlinfer.inference.estimate import Estimate, batch_size, refit
 
 #: Beyond this many rows an estimate seldom jumps, and resampling is left out.
 MOST_ROWS = 2**16
+#: The chance that two responses are equal at which they count as tied: that of about twelve equally common values.
+_TIED_RESPONSES = 0.08
+#: A sample that shows less than this fraction of heavy ties rules them out. Otherwise all the rows decide.
+_WORTH_COUNTING = 0.2
+#: Of more rows than this, the share of tied pairs is known to a fraction of a percent from these.
+_COUNTED_ROWS = 2**21
+#: A linear program takes so many small steps that its batches pay to be this much larger than others.
+_BATCH_MULTIPLE = 8
 
 
 def _tied_pairs(values: Array, blur: Array | float) -> Array:
@@ -24,20 +32,39 @@ def _tied_pairs(values: Array, blur: Array | float) -> Array:
     return (position - np.maximum.accumulate(np.where(np.diff(ordered) <= blur, 0, position), -1)).sum(-1)
 
 
-def tie_spacing(estimate: Estimate, q: float, residuals: Callable[[Block], Array]) -> Array:
-    """Return the typical gap between each member's responses if they are heavily tied, and otherwise NaN."""
-    block = thin(estimate.problem.rows, 2000)
-    errors = residuals(block)
-    y = np.where(np.isnan(errors), np.nan, block.y)
+def _tiedness(estimate: Estimate, q: float, y: Array, errors: Array) -> Array:
+    """Return how tied some rows are, on a scale where heavy ties exceed one. NaN marks padding."""
     count = np.count_nonzero(y == y, axis=-1)
     pairs, forced = count * (count - 1) / 2, special.comb(estimate.rank * count / estimate.nobs, 2)
-    blur = 1e-9 * np.nansum(np.abs(errors), -1, keepdims=True) / count[:, None]
+    blur = 1e-9 * median_size(np.nan_to_num(errors))[:, None]
     # Tied residuals matter once a tie holds as large a share of the rows as sampling moves the quantile by.
-    lumpy = (_tied_pairs(errors, blur) - forced - 1) / pairs > np.sqrt(q * (1 - q) / estimate.nobs) / 2
-    spacing = np.full(len(y), np.nan)
-    for i in np.flatnonzero(lumpy | ((_tied_pairs(y, 0) - 2) / pairs > 0.08)):
-        gaps = np.diff(np.unique(y[i, y[i] == y[i]]))
-        spacing[i] = np.median(gaps) if len(gaps) else np.nan
+    of_residuals = (_tied_pairs(errors, blur) - forced - 1) / pairs / (np.sqrt(q * (1 - q) / estimate.nobs) / 2)
+    return np.fmax(of_residuals, (_tied_pairs(y, 0) - 2) / pairs / _TIED_RESPONSES)
+
+
+def _typical_gap(y: Array) -> float:
+    """Return the median, over rows, of the distance to the nearest other value, which no outlier moves."""
+    values, counts = np.unique(y, return_counts=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    nearest = np.minimum(gaps[:-1], gaps[1:]).repeat(counts)
+    return float(np.quantile(nearest, 0.5, method="lower")) if len(values) > 1 else np.nan
+
+
+def tie_spacing(estimate: Estimate, q: float, residuals: Callable[[Block], Array]) -> Array:
+    """Return the typical gap between each member's responses if they are heavily tied, and otherwise NaN."""
+    rows, spacing = estimate.problem.rows, np.full(len(estimate.params), np.nan)
+
+    def measured(block: Block) -> Array:
+        errors = residuals(block)
+        return np.stack([np.where(np.isnan(errors), np.nan, block.y), errors])
+
+    y, errors = measured(thin(rows, thresholds.PROPOSAL_ROWS))
+    tiedness = _tiedness(estimate, q, y, errors)
+    if rows.count > thresholds.PROPOSAL_ROWS and (tiedness > _WORTH_COUNTING).any():
+        y, errors = rows.sample(_COUNTED_ROWS).collect(measured)
+        tiedness = _tiedness(estimate, q, y, errors)
+    for i in np.flatnonzero(tiedness > 1):
+        spacing[i] = _typical_gap(y[i, y[i] == y[i]])
     return spacing
 
 
@@ -59,8 +86,9 @@ def _jumps(estimate: Estimate, critical: Array, dependence: float) -> tuple[Arra
     worth = len(block.y) / dependence
     size = int(max(min(worth, 1000), worth / 16, min(10 * estimate.rank[0], len(block.y))))
     index = np.random.default_rng(0).integers(len(block.y), size=(int(np.clip(2**18 // size, 64, 400)), size))
-    drawn = block._replace(groups=None).take(index)
-    moves = refit(estimate, drawn._replace(x=np.moveaxis(drawn.x, 0, 1)), len(index)) - estimate.params
+    block, together = block._replace(clusters=None), _BATCH_MULTIPLE * batch_size(size * len(block.x))
+    batches = np.split(index, range(together, len(index), together))
+    moves = np.concatenate([refit(estimate, block.take_by_member(own), len(own)) for own in batches]) - estimate.params
     reach = np.zeros(len(critical))
     for j, level in enumerate(special.ndtr(critical * np.sqrt(size / worth))):
         if len(found := moves[np.isfinite(moves[:, j]), j]) and np.isfinite(level):
@@ -84,7 +112,7 @@ def widen(covariance: Covariance, q: float, members: Array) -> Covariance:
             lacking = (1.02 * reach[j] / critical[i, j]) ** 2 - whitener[:, j] @ middle[i] @ whitener[:, j]
             if lacking > 0:
                 # Adding it along whole replicates moves the other parameters as they really move with this one.
-                far = moves[np.abs(moves[:, j]) >= reach[j]]
+                far = moves[np.abs(moves[:, j]) >= reach[j] * (1 - 1e-9)]  # rounding must not split a tie
                 move = np.zeros(len(live))
                 move[live] = np.linalg.solve(whitener[np.ix_(live, live)].T, (far / far[:, j, None]).mean(0)[live])
                 middle[i] += lacking * np.outer(move, move)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import matvec, transpose
 from nlinfer.core.rows import Block, LocalRows, Rows, concatenate
 from nlinfer.core.threads import parallel_map
@@ -22,10 +22,6 @@ T = TypeVar("T")
 LIGHT = 0.01
 #: The same for a cluster. Clusters are fewer, so more of them can be treated exactly.
 _LIGHT_CLUSTER = 0.002
-#: No more rows than this are a single block, and it costs little to treat every unit as heavy.
-_FEW = 4096
-#: The most numbers that one pass gathers from clusters that span partitions.
-_GATHERED = 2**24
 
 
 class Stack(NamedTuple):
@@ -48,7 +44,8 @@ class Stack(NamedTuple):
 
     def take(self, index: Array) -> Stack:
         """Select units."""
-        return Stack(self.x[..., index], self.y[..., index], self.hat[..., index], self.heavy)
+        index = np.flatnonzero(index) if index.dtype == bool else index
+        return Stack(self.x.take(index, -1), self.y.take(index, -1), self.hat.take(index, -1), self.heavy)
 
     def scores(self, power: float) -> Array:
         """Return each unit's score, ``(batch, p, g)``, with its residuals times ``(I - H) ** -power``."""
@@ -101,7 +98,7 @@ def _by_weight(stack: Stack, limit: float) -> Iterator[Stack]:
 def _clusters(block: Block) -> Iterator[tuple[Stack, Array]]:
     """Stack the clusters of a whitened block by their size, and give their codes, ``(batch, g)``."""
     batch, length = block.y.shape
-    hat, codes = leverage(block), np.broadcast_to(block.groups, block.y.shape)  # type: ignore[arg-type]
+    hat, codes = leverage(block), np.broadcast_to(block.clusters, block.y.shape)  # type: ignore[arg-type]
     keys = (codes + np.arange(batch)[:, None] * (codes.max(initial=0) + np.intp(1))).ravel()
     live = np.flatnonzero(hat != 0)  # padding would lengthen whichever cluster it is coded as
     order = live[np.argsort(keys[live], kind="stable")]
@@ -136,11 +133,11 @@ def _condense(block: Block) -> Iterator[Block]:
     """Shrink each piece of a cluster to at most p rows that can stand in for it."""
     for stack, codes in _clusters(block):
         x, y = (_rotate(stack) if stack.y.shape[1] > stack.x.shape[1] else stack)[:2]
-        yield Block(y.reshape(len(y), -1), x.reshape(*x.shape[:2], -1), groups=np.tile(codes[0], y.shape[1]))
+        yield Block(y.reshape(len(y), -1), x.reshape(*x.shape[:2], -1), clusters=np.tile(codes[0], y.shape[1]))
 
 
 def _codes(block: Block) -> Array:
-    return np.asarray(block.groups)
+    return np.asarray(block.clusters)
 
 
 def _tally(rows: LocalRows) -> Array:
@@ -155,7 +152,7 @@ def _tally(rows: LocalRows) -> Array:
 
 
 def _chunks(count: int, size: int) -> list[slice]:
-    length = max(_FEW, 2**17 // size)
+    length = max(thresholds.BLOCK_ROWS[0], thresholds.BLOCK_ENTRIES // (4 * size))
     return [slice(start, start + length) for start in range(0, count, length)]
 
 
@@ -173,7 +170,7 @@ def _visit_part(
     def chunk(span: slice) -> tuple[T, list[Block]]:
         block, mine = whiten(rows.take(order[span])), codes[order[span]]
         whole = np.bincount(mine - mine[0])[mine - mine[0]] == totals[mine]
-        return visit(block._replace(groups=np.where(whole, mine, -1))), list(_condense(block.take(~whole)))
+        return visit(block._replace(clusters=np.where(whole, mine, -1))), list(_condense(block.take(~whole)))
 
     found = list(parallel_map(chunk, _chunks(len(order), size)))
     return [result for result, _ in found], [piece for _, pieces in found for piece in pieces]
@@ -181,10 +178,10 @@ def _visit_part(
 
 def _visit(function: Callable[[Block, list[Stack]], T], limit: float, block: Block) -> T:
     """Apply `function` to a whitened block and its units, without any rows coded as -1."""
-    if block.groups is None:
+    if block.clusters is None:
         stacks = [Stack(block.x[:, :, None], block.y[:, None], leverage(block)[:, None], False)]
     else:
-        complete = block if block.groups.ndim > 1 or block.groups.min() >= 0 else block.take(block.groups >= 0)
+        complete = block if block.clusters.ndim > 1 or block.clusters.min() >= 0 else block.take(block.clusters >= 0)
         stacks = [stack for stack, _ in _clusters(complete)]
     return function(block, [part for stack in stacks for part in _by_weight(stack, limit)])
 
@@ -223,7 +220,7 @@ class Units:
     @property
     def few(self) -> bool:
         """Whether all units count as heavy."""
-        return self.rows.count <= _FEW or len(self.rows.sizes) > 1
+        return self.rows.count <= thresholds.EXACT_DF_ROWS or len(self.rows.sizes) > 1
 
     def map(self, function: Callable[[Block, list[Stack]], T]) -> Iterator[T]:
         """Apply `function` to whitened blocks and to stacks, so that it meets each row and each unit once.
@@ -232,12 +229,12 @@ class Units:
         """
         light = LIGHT if self.tallies is None else _LIGHT_CLUSTER
         visit, whiten = partial(_visit, function, 0 if self.few else light), self.whiten
-        if self.tallies is None or (self.few and len(self.tallies) == 1):
+        if self.tallies is None or self.rows.single_block:
             yield from self.rows.map(lambda block: visit(whiten(block)))
             return
         totals = np.sum(self.tallies, 0)[0]
         gathered = sum(np.minimum(tally[tally < totals], self.size).sum() for tally in self.tallies) * self.size
-        passes = gathered // _GATHERED + 1
+        passes = gathered // thresholds.GATHERED_ENTRIES + 1
         for turn in range(passes):
             due = totals * (np.arange(len(totals)) % passes == turn)
             results, pieces = zip(*self.rows.each(partial(_visit_part, visit, whiten, due, self.size)), strict=True)

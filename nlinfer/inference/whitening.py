@@ -27,7 +27,7 @@ def _whiten(mean: Mean, loss: Loss, params: Array, whitener: Array, block: Block
     relative = None
     if loss.bread == "curvature" and terms.curvature is not None:
         relative = terms.curvature if terms.information is None else terms.curvature / terms.information
-    return Block(-score, x, relative, groups=block.groups)
+    return Block(-score, x, relative, clusters=block.clusters)
 
 
 def whitening(estimate: Estimate) -> Callable[[Block], Block]:

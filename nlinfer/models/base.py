@@ -25,6 +25,7 @@ from nlinfer.models import groups, regularized
 from nlinfer.results import Results
 from nlinfer.results.options import choose_covariance
 from nlinfer.solvers import methods
+from nlinfer.solvers.fenced import fit_within_fences
 from nlinfer.solvers.solve import solve
 
 M = TypeVar("M", bound="FormulaModel")
@@ -88,7 +89,7 @@ class FormulaModel:
         given = {role: value for role, value in per_row.items() if value is not None}
         self.formula: str | None = getattr(specification, "text", None)
         self.sample = Sample.learn(specification, data, given, support, missing)
-        self.endog_names = self.sample.reader.response.label
+        self.endog_names, self._span = self.sample.reader.response.label, self.sample.span
 
     @property
     def description(self) -> str:
@@ -131,7 +132,9 @@ class Model(FormulaModel):
     def _make_linear(self, loss: Loss) -> None:
         design = self.sample.reader.design
         self.exog_names, self.terms = list(design.names), design.terms[0]
-        self.problem = Problem(Linear(len(design.names), design.dummies), loss, self.sample.rows)
+        self.problem = Problem(
+            Linear(len(design.names), design.dummies, "Intercept" in design.terms[0]), loss, self.sample.rows
+        )
 
     @cached_property
     def labels(self) -> pd.Index:
@@ -172,7 +175,16 @@ class Model(FormulaModel):
             raise InputError(f"start_params needs a finite value for each of {listing(self.exog_names)}.")
         return np.array(start_params, float)[None]
 
-    def _estimate(
+    def _estimate(self, problem: Problem, *settings: Any) -> tuple[Estimate, tuple[str, ...]]:
+        """Return what `_solve` does, with any gross outliers fenced."""
+
+        def fit(fenced: Problem) -> tuple[tuple[Estimate, tuple[str, ...]], Array]:
+            outcome = self._solve(fenced, *settings)
+            return outcome, outcome[0].params
+
+        return fit_within_fences(problem, self._span, fit)
+
+    def _solve(
         self,
         problem: Problem,
         method: str | None,

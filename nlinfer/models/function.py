@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.curves import Function
-from nlinfer.errors import InputError
+from nlinfer.errors import DataError, InputError
 
 
 def by_column(endog: Any, exog: Any) -> bool:
@@ -67,6 +67,8 @@ class Caller:
             result = np.asarray(self.func(given, *values))
         except ArithmeticError:  # `math` raises where NumPy gives infinity
             return np.full(x.shape[-1], np.nan)
+        except Exception as error:
+            raise DataError(f"func raised {error!r} at the parameters {values.tolist()}.") from error
         if result.size not in (1, x.shape[-1]) or result.dtype.kind not in "fiub":
             raise InputError(
                 f"func must return a real number for each row of x, but gave {result.dtype} of shape {result.shape} "

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import weigh
-from nlinfer.core.rows import Block, LocalRows, Rows
+from nlinfer.core.rows import LocalRows, Rows
 from nlinfer.core.threads import parallel_map, progress, serial_blas
-from nlinfer.errors import DataError, InputError
+from nlinfer.errors import DataError
+from nlinfer.formula.frame import snapshot
 from nlinfer.inference.choice import covariance
 from nlinfer.results import Results
 from nlinfer.results.collection import GroupResults, Outcomes
@@ -23,18 +24,25 @@ from nlinfer.results.options import read_options
 if TYPE_CHECKING:
     from nlinfer.models.base import Model
 
-#: The rows in one batch: enough to outweigh the interpreter, also in the few members that iterate longest.
-_BATCH_ROWS = 2**17
-
 
 def _batches(counts: Array) -> Iterator[Array]:
     """Yield groups of similar size, so that padding at most doubles their rows."""
     order = np.argsort(-counts, kind="stable")
     while len(order):
         largest = counts[order[0]]
-        length = min(max(_BATCH_ROWS // largest, 1), np.count_nonzero(2 * counts[order] >= largest))
-        yield order[: length if largest < 4096 else 1]
-        order = order[length if largest < 4096 else 1 :]
+        room = max(thresholds.BATCH_ROWS // largest, 1) if largest < thresholds.LONE_GROUP_ROWS else 1
+        length = min(room, np.count_nonzero(2 * counts[order] >= largest))
+        yield order[:length]
+        order = order[length:]
+
+
+def _own_codes(clusters: Array) -> Array:
+    """Number each member's clusters from zero, so that no table has a column for the other members' clusters."""
+    order = np.argsort(clusters, -1)
+    ordered = np.take_along_axis(clusters, order, -1)
+    codes = np.empty_like(order)
+    np.put_along_axis(codes, order, (np.diff(ordered, prepend=ordered[..., :1]) != 0).cumsum(-1), -1)
+    return codes
 
 
 def _stack(rows: LocalRows, order: Array, starts: Array, counts: Array) -> LocalRows:
@@ -42,11 +50,11 @@ def _stack(rows: LocalRows, order: Array, starts: Array, counts: Array) -> Local
     depth = np.arange(counts.max())
     real = depth < counts[:, None]
     block = rows.take(order[starts[:, None] + depth * real].ravel())
-    if len(counts) == 1:
-        return LocalRows(block)
-    block = Block._make(None if part is None else part.reshape(*part.shape[:-1], *real.shape) for part in block)
-    weights = block.weights if real.all() else weigh(1.0 * real, block.weights)
-    return LocalRows(block._replace(x=np.ascontiguousarray(block.x.swapaxes(0, 1)), weights=weights))
+    if len(counts) > 1:
+        block = block.map(lambda part: part.reshape(*part.shape[:-1], *real.shape))
+        weights = block.weights if real.all() else weigh(1.0 * real, block.weights)
+        block = block._replace(x=np.ascontiguousarray(block.x.swapaxes(0, 1)), weights=weights)
+    return LocalRows(block if block.clusters is None else block._replace(clusters=_own_codes(block.clusters)))
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,7 @@ class GroupFitter:
             return failed, set()
         try:
             found = covariance(self.model._estimate(problem, *self.solving)[0], **self.covariance)
-        except Exception as error:  # a user's function may raise anything
-            if isinstance(error, InputError) and not isinstance(error, DataError):
-                raise
+        except (DataError, np.linalg.LinAlgError):
             if len(sizes) == 1:
                 return failed, set()
             (first, names), (second, more) = (
@@ -127,6 +133,8 @@ def fit_by(
     GroupResults
     """
     model.check_single()
+    # A group's full results are made later, by when the caller may have edited these.
+    by, cluster, cov_kwds, start_params = map(snapshot, (by, cluster, cov_kwds, start_params))
     shared = {"cov_type": cov_type, "use_t": use_t}
     keywords = {**shared, "cluster": cluster, "cov_kwds": cov_kwds, "method": method, **options}
     keywords |= {"start_params": start_params, "maxiter": maxiter, "tol": tol}

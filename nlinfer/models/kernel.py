@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from nlinfer.core.outliers import Fences
 from nlinfer.core.penalty import Standardizer
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, Rows
 from nlinfer.core.threads import serial_blas
 from nlinfer.errors import DataError, InputError, check_choice, check_positive, require
 from nlinfer.models.base import FormulaModel
 from nlinfer.results.kernel import KernelResults, KernelRidgeResults
 from nlinfer.solvers.kernels import EXACT_ROWS, LANDMARKS, Kernel, Machine, Ridge, tune_cost, tune_width
+
+#: Leaves room for the tails that a sample of the responses misses.
+_TUNING_FENCE = 1.5
 
 
 class KernelModel(FormulaModel):
@@ -41,10 +45,10 @@ class KernelModel(FormulaModel):
         """Return a block of the design as the kernel sees it."""
         return block._replace(x=(block.x[self._varying] - self._origin) / self._unit)
 
-    def _tune_kernel(self, alpha: float | None) -> Kernel:
+    def _tune_kernel(self, rows: Rows, alpha: float | None) -> Kernel:
         if self.gamma or self.kernel != "rbf":
             return self._kernel
-        return tune_width(self.rows, self._kernel, alpha, self.standardize)[0].features.kernel
+        return tune_width(rows, self._kernel, alpha, self.standardize)[0].features.kernel
 
     def _settings(self, kernel: Kernel) -> dict[str, Any]:
         count = {"linear": 0, "rbf": 1, "polynomial": 3}[self.kernel]
@@ -102,7 +106,7 @@ class KernelRidge(KernelModel):
         if rows.count > EXACT_ROWS:
             notes.append(f"The fit is Nystrom's approximation on {LANDMARKS} rows.")
         with serial_blas():
-            kernel = self._tune_kernel(self.alpha)
+            kernel = self._tune_kernel(rows, self.alpha)
         landmarks = rows.count if rows.count <= EXACT_ROWS else LANDMARKS
         fit, loo = Ridge.prepare(rows, kernel, landmarks, self.standardize).tuned(rows, self.alpha)
         return KernelRidgeResults(self, fit, {**self._settings(kernel), "alpha": fit.alpha}, notes, loo)
@@ -146,9 +150,11 @@ class SVR(KernelModel):
 
     def fit(self) -> KernelResults:
         """Tune what was not given, and fit."""
-        block, sample, epsilon = self.rows.whole(), self.rows.sample(1000), self.epsilon
+        # The tuning rests on sums of squares, so it sees any outliers at the edge of the other responses.
+        tamed = self.rows.transform(Fences.around_bulk(self.rows, _TUNING_FENCE).pull_in)
+        block, sample, epsilon = self.rows.whole(), tamed.sample(1000), self.epsilon
         with serial_blas():
-            kernel = self._tune_kernel(None)
+            kernel = self._tune_kernel(tamed, None)
             if epsilon is None:
                 pilot = Ridge.prepare(sample, kernel, LANDMARKS // 2, True).tuned(sample, None)[0]
                 epsilon = 0.75 * float(np.median(np.abs(sample.whole().y - pilot.mean(sample.whole()))))

@@ -86,7 +86,7 @@ class OLSSqrt(Model):
     def facts(self) -> dict[str, Any]:
         return {"Y (bound)": self.bound, "alpha": self.alpha, "Convex": "yes" if self.convex else "NO"}
 
-    def _estimate(self, *arguments: Any) -> tuple[Estimate, tuple[str, ...]]:
+    def _solve(self, *arguments: Any) -> tuple[Estimate, tuple[str, ...]]:
         guarantee = (
             "Every |y| is within Y, so the optimum is global."
             if self.convex
@@ -95,4 +95,4 @@ class OLSSqrt(Model):
         meaning = (
             f"Coefficients are defined at Y = {self.bound:g}: to compare data sets, set bound= or use get_margeff()."
         )
-        return super()._estimate(*arguments)[0], (guarantee, meaning)
+        return super()._solve(*arguments)[0], (guarantee, meaning)

@@ -167,7 +167,7 @@ class NLS(Model):
         return function_curve(self.func, exog, transposed, held, x, first)
 
     def _with_submodels(self, curve: Expression) -> Submodels:
-        design, self._probe = self.sample.reader.design, self.sample.rows.sample(4096).whole().x
+        design, self._probe = self.sample.reader.design, self.sample.exemplars().x
         blocks = dict(zip(self._submodels, design.terms[1:], strict=True))
         self.exog_names, self.terms = [], {}
         designs: list[slice | None] = []
@@ -266,7 +266,7 @@ class NLS(Model):
             return 1.0
         return self._variance.at(estimate.settings, np.asarray(mean)[None])[0]
 
-    def _estimate(
+    def _solve(
         self,
         problem: Problem,
         method: str | None,

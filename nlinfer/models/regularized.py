@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +13,13 @@ from nlinfer.core import Array
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear
 from nlinfer.core.penalty import Penalty, Standardizer
+from nlinfer.core.problem import Problem
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import ConvergenceWarning, InputError, check_choice, listing, warn
 from nlinfer.results.penalized import PenalizedResults, PenaltyPath
-from nlinfer.solvers.path import STEPS, Penalized, deal
+from nlinfer.solvers.fenced import excess_loss, fit_within_fences
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.path import STEPS, Penalized, dealt
 from nlinfer.solvers.solve import solve
 
 if TYPE_CHECKING:
@@ -56,8 +58,8 @@ def _cross_validate(penalized: Penalized, spread: Array, folds: int, seed: int) 
     problem = penalized.problem
     if not (isinstance(folds, Integral) and 2 <= folds <= problem.rows.count):
         raise InputError(f"folds must be a whole number from 2 to the {problem.rows.count} rows; got {folds!r}.")
-    alphas, dealt = penalized.alphas(spread), replace(problem, rows=problem.rows.transform(partial(deal, folds, seed)))
-    loss, error = replace(penalized, problem=dealt).cross_validate(alphas, folds)
+    alphas, folded = penalized.alphas(spread), replace(problem, rows=dealt(problem.rows, folds, seed))
+    loss, error = replace(penalized, problem=folded).cross_validate(alphas, folds)
     return pd.DataFrame({"loss": loss, "std_error": error}, pd.Index(alphas, name="alpha"))
 
 
@@ -99,18 +101,23 @@ def fit_regularized(
     """
     for name in unknown:
         check_choice("keyword", name, ["alpha", "L1_wt", "standardize", "method", "folds", "seed", "maxiter", "tol"])
-    choosing, cv = isinstance(alpha, str) and alpha == "cv", None
+    choosing = isinstance(alpha, str) and alpha == "cv"
     given = np.ones(()) if choosing else _strengths("alpha", alpha)
     if given.shape not in ((), (len(model.exog_names),)):
         raise InputError("alpha takes one value, or one for each parameter. For several fits, use regularization_path.")
     strength, folds = float(given.max()), min(10, model.problem.rows.count) if folds is None else folds
+
+    def fit(problem: Problem) -> tuple[tuple[Solution, float, pd.DataFrame | None], Array]:
+        fenced = replace(penalized, problem=problem, maxiter=maxiter, tol=tol)
+        cv = _cross_validate(fenced, scaler.spread, folds, seed) if choosing else None
+        chosen = strength if cv is None else float(cv["loss"].idxmin())
+        found = next(fenced.path([chosen])) if chosen else solve(problem, None, maxiter, tol)
+        return (replace(found, value=found.value + excess_loss(problem, found.params)), chosen, cv), found.params
+
     with serial_blas(), np.errstate(all="ignore"):
         penalized, scaler = _prepare(model, L1_wt, standardize, method, given / (strength or 1))
-        penalized = replace(penalized, maxiter=maxiter, tol=tol)
-        if choosing:
-            cv = _cross_validate(penalized, scaler.spread, folds, seed)
-            strength = alpha = float(cv["loss"].idxmin())
-        solution = next(penalized.path([strength])) if strength else solve(penalized.problem, None, maxiter, tol)
+        solution, chosen, cv = fit_within_fences(penalized.problem, model.sample.span, fit)
+    alpha = chosen if choosing else alpha
     history = [(value, scaler.restore(point)) for value, point in solution.history]
     solution = replace(solution, params=scaler.restore(solution.params), history=history)
     settings = {"alpha": alpha, "L1_wt": L1_wt, "standardize": standardize, "method": penalized.method, "folds": folds}
@@ -131,10 +138,17 @@ def regularization_path(model: Model, alphas: Any = None, L1_wt: float = 1.0, st
     -------
     PenaltyPath
     """
+    given = None if alphas is None else np.unique(_strengths("alphas", alphas))[::-1]
+
+    def fit(problem: Problem) -> tuple[tuple[Array, list[Solution]], Array]:
+        fenced = replace(penalized, problem=problem)
+        strengths = fenced.alphas(scaler.spread) if given is None else given
+        found = list(progress(fenced.path(strengths), len(strengths), "path"))
+        return (strengths, found), found[-1].params
+
     with serial_blas(), np.errstate(all="ignore"):
         penalized, scaler = _prepare(model, L1_wt, standardize)
-        alphas = penalized.alphas(scaler.spread) if alphas is None else np.unique(_strengths("alphas", alphas))[::-1]
-        fits = list(progress(penalized.path(alphas), len(alphas), "path"))
+        alphas, fits = fit_within_fences(penalized.problem, model.sample.span, fit)
     if failed := [alpha for alpha, fit in zip(alphas.tolist(), fits, strict=True) if not fit.converged[0]]:
         warn(f"The fits at alpha = {listing(failed)} did not converge.", ConvergenceWarning)
     params = scaler.restore(np.vstack([fit.params for fit in fits]))

@@ -38,7 +38,7 @@ class Bootstrap:
 
     def __init__(self, results: Estimates, reps: int, seed: Any, kind: str | None) -> None:
         check_reps(reps, 2)
-        has_clusters = results.problem.rows.grouped
+        has_clusters = results.problem.rows.clustered
         if kind is None:
             kind = "cluster" if has_clusters else "block" if results.cov_type == "HAC" else "pairs"
         check_choice("kind", kind, bootstrap.KINDS)

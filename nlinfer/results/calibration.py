@@ -31,7 +31,7 @@ class Calibration(Estimates):
             if np.ndim(value):
                 raise InputError(f"at needs one value of {name!r}. Call inverse_predict once for each.")
         held = {name: columns[name][0] for name in inputs if (columns[name] == columns[name][0]).all()} | dict(at)
-        numeric = [name for name in inputs if name not in held and columns[name].dtype.kind in "fi"]
+        numeric = [name for name in inputs if name not in held and columns[name].dtype.kind in "fiu"]
         x = numeric[0] if x is None and len(numeric) == 1 else x
         if x is None or x not in numeric:
             raise InputError(f"x must name a numeric input that at does not hold; choose from {listing(numeric)}.")

@@ -17,6 +17,7 @@ from nlinfer.report.summary import Summary
 from nlinfer.results import Results
 from nlinfer.results.estimates import wald_frame
 from nlinfer.results.tests import HypothesisTest, wald_outcome
+from nlinfer.solvers.fenced import excess_loss
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,9 +47,8 @@ class Outcomes(NamedTuple):
             covariance.df(identity),
         )
         params, errors, df = (np.where(lost, np.nan, part) for part in parts)
-        return cls(
-            params, errors, df, solution.converged, estimate.problem.loss.multiple * solution.value, estimate.nobs
-        )
+        objective = estimate.problem.loss.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
+        return cls(params, errors, df, solution.converged, objective, estimate.nobs)
 
     @classmethod
     def join(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:

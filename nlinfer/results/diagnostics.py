@@ -27,7 +27,7 @@ class Diagnostics(Estimates):
         lets each setting have its own variance. For counts under ``cov_type="nonrobust"`` it is the deviance.
         """
         name, hypothesis = "Lack-of-fit test", "the model against a mean for each setting"
-        if self.problem.rows.grouped or self.cov_type == "HAC":
+        if self.problem.rows.clustered or self.cov_type == "HAC":
             raise InputError(
                 "lack_of_fit needs independent replicates, but this fit allows for correlated rows. Fit a mean for "
                 "each setting, as in 'y ~ C(dose)', with the same covariance, and compare the two in nlinfer.anova."
@@ -58,7 +58,7 @@ class Diagnostics(Estimates):
             raise InputError("the model is a constant, so there is nothing that its variance could change with.")
         name = "Breusch-Pagan test"
         hypothesis = "equal variance across the " + ("fitted values" if on == "fitted" else on)
-        if self.problem.rows.grouped:
+        if self.problem.rows.clustered:
             return wald_outcome(covariance(auxiliary), hypothesis, slopes @ auxiliary.params[0], slopes, name=name)
         explained = hypotheses.wald(covariance(auxiliary, "nonrobust"), slopes @ auxiliary.params[0], slopes)[0]
         count = len(slopes)

@@ -16,6 +16,7 @@ from nlinfer.inference import likelihood
 from nlinfer.inference.covariance import Covariance, critical_value, f_tail
 from nlinfer.inference.sandwich import pearson
 from nlinfer.results.options import choose_covariance
+from nlinfer.solvers.fenced import excess_loss
 from nlinfer.solvers.loop import Solution
 
 if TYPE_CHECKING:
@@ -190,11 +191,18 @@ class Estimates:
     @property
     def history(self) -> pd.DataFrame:
         """A row for each iteration: the objective, then each parameter."""
-        return history_frame(self.estimate.solution, self.problem.loss.multiple, self.model.exog_names)
+        multiple = self.problem.loss.multiple
+        frame = history_frame(self.estimate.solution, multiple, self.model.exog_names)
+        frame.iloc[:, 0] += multiple * self._excess
+        return frame
+
+    @cached_property
+    def _excess(self) -> float:
+        return float(excess_loss(self.problem, self.estimate.params)[0])
 
     @property
     def _value(self) -> float:
-        return max(float(self.estimate.solution.value[0]), 0.0)
+        return max(float(self.estimate.solution.value[0]), 0.0) + self._excess
 
     @property
     def objective(self) -> float:

@@ -152,6 +152,6 @@ class Intervals(Estimates):
         check_reps(1 if reps is None else reps, 1)
         block, index = self.problem.rows.whole(), self.model.sample.table.index
         draws: Array = simulator(self.estimate, block, self.scale)(np.random.default_rng(seed), reps or 1)
-        if block.trials is not None:
-            draws = np.round(draws * block.trials, 9)
+        if "trials" in block.extras:
+            draws = np.round(draws * block.extras["trials"], 9)
         return pd.DataFrame(draws.T, index) if reps else pd.Series(draws[0], index, name=self.model.endog_names)

@@ -41,7 +41,7 @@ class _Scenario:
         self.estimate, self.reader, self.table = results.estimate, sample.reader, sample.table
         self.method, self.dummy = method, dummy
         self.columns = dict(sample.table.columns)
-        trials = self.reader.block(self.table, fitting=False).trials
+        trials = self.reader.block(self.table, fitting=False).extras.get("trials")
         self.shares = np.full(results.nobs, 1 / results.nobs) if trials is None else trials / trials.sum()
 
     def _factors(self, name: str) -> list[tuple[Any, ...]]:
@@ -51,7 +51,7 @@ class _Scenario:
     def levels(self, name: str) -> list[Any] | None:
         """Return a variable's values, with the baseline first, if it is discrete."""
         column, factors = self.table.columns[name], self._factors(name)
-        numeric = column.dtype.kind in "fi"
+        numeric = column.dtype.kind in "fiu"
         if numeric and not factors:
             return [0, 1] if self.dummy and np.isin(column, (0, 1)).all() else None
         values = pd.Series(column).drop_duplicates().sort_values().tolist()

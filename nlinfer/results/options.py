@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nlinfer.core.rows import Block, Rows
 from nlinfer.errors import DataError, InputError, check_choice
 from nlinfer.inference.choice import covariance
 from nlinfer.inference.covariance import Covariance
@@ -47,34 +46,21 @@ def read_options(cov_type: str | None, cluster: Any, cov_kwds: dict[str, Any] | 
     return cluster, settings
 
 
-def _adopt_groups(block: Block, other: Block) -> Block:
-    return block._replace(groups=other.groups)
-
-
-def _drop_groups(block: Block) -> Block:
-    return block._replace(groups=None)
-
-
 def with_clusters(model: Model, estimate: Estimate, cluster: Any) -> Estimate:
     """Return `estimate` on rows that carry these clusters, or none."""
-    grouped = None
+    labelled = model.sample.rows
     if cluster is not None:
-        grouped, labels = model.sample.clustered(cluster)
+        labelled, labels = model.sample.clustered(cluster)
         if len(labels) < 2:
             raise DataError(
                 f"every fitted row is in the one cluster {labels.tolist()[0]!r}, and errors come from differences "
                 "between clusters. Cluster by a finer grouping, or leave out cluster."
             )
-    elif estimate.problem.rows is model.sample.rows or not estimate.problem.rows.grouped:
+    elif estimate.problem.rows is labelled or not estimate.problem.rows.clustered:
         return estimate
-
-    def regroup(rows: Rows) -> Rows:
-        if grouped is None:
-            return rows.transform(_drop_groups)
-        return grouped if rows is model.sample.rows else rows.transform(_adopt_groups, grouped)
-
-    rows = regroup(estimate.problem.rows)
-    informative = rows if estimate.informative is estimate.problem.rows else regroup(estimate.informative)
+    rows = estimate.problem.rows.with_clusters_of(labelled)
+    same = estimate.informative is estimate.problem.rows
+    informative = rows if same else estimate.informative.with_clusters_of(labelled)
     return replace(estimate, problem=replace(estimate.problem, rows=rows), informative=informative)
 
 

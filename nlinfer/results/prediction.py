@@ -24,7 +24,7 @@ from nlinfer.results.fitted import Fitted
 
 
 def _weights_and_trials(block: Block) -> Array:
-    return np.stack([weigh(np.ones(len(block.y)), part) for part in (block.weights, block.trials)])
+    return np.stack([weigh(np.ones(len(block.y)), part) for part in (block.weights, block.extras.get("trials"))])
 
 
 class Bands(ABC):

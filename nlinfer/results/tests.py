@@ -126,8 +126,8 @@ class ContrastTest:
         )
 
 
-def _adopt_weights(block: Block, other: Block) -> Block:
-    return block._replace(weights=other.weights)
+def _adopt_objective(block: Block, other: Block) -> Block:
+    return other._replace(x=block.x, offset=block.offset)
 
 
 class Tests(Estimates):
@@ -206,9 +206,9 @@ class Tests(Estimates):
             raise NotNestedError(
                 "the fits have different losses or links, so neither is nested in the other. Compare their aic."
             )
-        if mine.loss == theirs.loss and hypotheses.same_rows(mine, theirs):
+        if mine.loss == theirs.loss and not mine.loss.robust and hypotheses.same_rows(mine, theirs):
             return other.estimate
-        problem = replace(theirs, loss=mine.loss, rows=theirs.rows.transform(_adopt_weights, mine.rows))
+        problem = replace(theirs, loss=mine.loss, rows=theirs.rows.transform(_adopt_objective, mine.rows))
         return identify(problem, solve(problem, None if problem.mean.linear else other.estimate.params))
 
     def _restricted(self, restricted: Any) -> tuple[str, Solution, Array, hypotheses.Reference]:
@@ -230,7 +230,9 @@ class Tests(Estimates):
             if not np.isfinite(solution.value[0]):
                 raise InputError(f"no parameters were found that satisfy {label!r} and give every row a valid mean.")
             jacobian = quantities.expand(solution.params)[1][0]
-        too_low = solution.value[0] < self._value * (1 - 1e-6) - 1e-12 * self.problem.loss.known_scale
+        too_low = (
+            solution.value[0] < self.estimate.solution.value[0] * (1 - 1e-6) - 1e-12 * self.problem.loss.known_scale
+        )
         if too_low or not solution.converged[0]:
             warn("One of the two fits is not at its optimum, so do not rely on this test.", ConvergenceWarning)
         return label, solution, jacobian, reference
@@ -251,9 +253,9 @@ class Tests(Estimates):
             A fit to the same rows that is nested in this one, or restrictions as in `wald_test`.
         """
         label, solution, jacobian, reference = self._restricted(restricted)
-        value = max(float(solution.value[0]), self._value)
-        statistic = ratio_statistic(self.problem, value, self._value)
-        pvalue, df = reference.pvalue(2 * (value - self._value)), (len(jacobian), reference.df_denom)
+        rise = max(float(solution.value[0] - max(self.estimate.solution.value[0], 0)), 0)
+        statistic = ratio_statistic(self.problem, rise, self._value)
+        pvalue, df = reference.pvalue(2 * rise), (len(jacobian), reference.df_denom)
         return HypothesisTest("Likelihood-ratio test", label, "LR", statistic, pvalue, *df, self._adjustment)
 
     def score_test(self, restricted: Any) -> HypothesisTest:

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.curves import Expression, Submodels
 from nlinfer.core.linalg import diagonal, dot, gram, inflation, weigh, whiten
 from nlinfer.core.losses import Quantile
 from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, LocalRows, concatenate, thin
 from nlinfer.solvers.loop import Solution, merge
 from nlinfer.solvers.solve import solve
-from nlinfer.solvers.starts import find_start, thin
+from nlinfer.solvers.starts import find_start
 
-#: The rows that a search sees at first, and if that finds nothing sound.
-_SIZES: tuple[int, ...] = (400, 4000)
+#: The fraction of a second search's rows that are those which the fit misses most.
+_MISSED_FRACTION = 0.025
 #: The iterations after which a start of the user's is given up for the search.
 _PATIENCE = 300
 
@@ -57,7 +58,7 @@ def polish(problem: Problem, start: Array, maxiter: int | None = None, tol: floa
 
 def _doubtful(problem: Problem, solution: Solution) -> Array:
     """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
-    block, params = thin(problem.rows, _SIZES[0]), solution.params
+    block, params = thin(problem.rows, thresholds.SEARCH_ROWS[0]), solution.params
     with np.errstate(all="ignore"):
         eta, jacobian = problem.mean.expand(params, block)
         weights = np.ones(eta.shape[-1]) if block.weights is None else block.weights
@@ -71,11 +72,22 @@ def _doubtful(problem: Problem, solution: Solution) -> Array:
     return ~solution.converged | lost | ~(misfit < 0.7 * spread)
 
 
-def _promises(problem: Problem, start: Array, params: Array) -> bool:
-    """Whether `start` may lead to another minimum than that at `params`. Of many rows, a sample tells."""
-    if problem.rows.count <= 8 * _SIZES[1]:
-        return True
-    sample = replace(problem, rows=problem.rows.sample(4 * _SIZES[1]))
+def _with_missed_rows(problem: Problem, params: Array, size: int) -> Problem:
+    """Return a single problem on a sample, and on the rows that `params` miss most, where a narrow peak would be."""
+    mean, count = problem.mean, max(int(_MISSED_FRACTION * size), 1)
+
+    def worst(block: Block) -> Block:
+        misses = np.nan_to_num(weigh((block.y - mean.value(params, block)[0]) ** 2, block.weights))
+        return block.take(np.argpartition(-misses, min(count, len(misses)) - 1)[:count])
+
+    with np.errstate(all="ignore"):
+        missed = worst(concatenate(list(problem.rows.map(worst))))
+    sample = problem.rows.sample(size - count).whole()
+    return replace(problem, rows=LocalRows(concatenate([sample, missed])))
+
+
+def _promises(sample: Problem, start: Array, params: Array) -> bool:
+    """Whether `start` leads to another minimum than `params` do, on a sample."""
     new, old = (solve(sample, point, 100, 1e-6).value[0] for point in (start, params))
     return not abs(new / old - 1) < 1e-9
 
@@ -93,7 +105,8 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
     """
     batch = len(guess)
     searched, other = np.zeros(batch, bool), np.full(guess.shape, np.nan)
-    sizes = _SIZES if problem.rows.count > _SIZES[0] else _SIZES[:1]
+    sizes: tuple[int, ...] = thresholds.SEARCH_ROWS
+    sizes = sizes if problem.rows.count > sizes[0] else sizes[:1]
     if np.isnan(guess).any():
         start, other = find_start(problem, guess, sizes[0])
         solution, searched, sizes = polish(problem, start, maxiter, tol), ~searched, sizes[1:]
@@ -105,8 +118,10 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
         if not len(index):
             break
         part = problem.members(index)
-        start, rival = find_start(part, guess[index], size)
-        if batch == 1 and solution.converged[0] and not _promises(problem, start, solution.params):
+        sampled = batch == 1 and problem.rows.count > 2 * size
+        searched_on = _with_missed_rows(problem, solution.params, size) if sampled else part
+        start, rival = find_start(searched_on, guess[index], size)
+        if sampled and solution.converged[0] and not _promises(searched_on, start, solution.params):
             continue
         found, before = polish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
         better = found.value < before * np.where(found.converged & ~solution.converged[index], 1 + 1e-6, 1 - 1e-6)

@@ -7,19 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import diagonal, dot, gram, matvec, transpose, vecmat, whiten
+from nlinfer.core.linalg import diagonal, dot, gram, matvec, median_size, transpose, vecmat, whiten
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.solvers.loop import Solution, State, iterate
-
-
-def typical(values: Array) -> Array:
-    """Return the median size of the nonzero values, which neither padding nor outliers move."""
-    ordered = np.sort(np.abs(values), axis=-1)
-    middle = -1 - np.count_nonzero(ordered, axis=-1) // 2
-    return ordered[np.arange(len(ordered)), middle]
 
 
 def _reach(*rates: Array) -> Array:
@@ -43,7 +36,7 @@ class FrischNewton:
     def begin(self, problem: Problem, params: Array) -> State:
         block = problem.rows.whole()
         residual = block.y - vecmat(params, block.x)
-        margin = typical(residual)[:, None] / 2
+        margin = median_size(residual)[:, None] / 2
         share = np.full(residual.shape, 1 - self.q)
         state = {"params": params, "share": share, "rest": 1 - share, "floor": self.floor}
         return self._judge(
@@ -89,7 +82,7 @@ class FrischNewton:
         value = dot(residual, self.q - (residual < 0))
         converged = gap <= state["floor"]
         if (gap < 1e-6 * value).any():  # the sort is wasted while the gap is wide
-            converged |= gap <= 1e-8 * typical(residual)
+            converged |= gap <= 1e-8 * median_size(residual)
         return {
             **state,
             "residual": residual,
@@ -100,29 +93,35 @@ class FrischNewton:
         }
 
 
-def _vertex(x: Array, residual: Array, rank: Array) -> Array:
+def _vertex(x: Array, residual: Array, rank: Array, q: float) -> Array:
     """Walk from an optimum to an optimal vertex, and return the rows that it interpolates.
 
     Each leg keeps the rows already met at zero, and ends at the nearest zero of another residual.
     No sign changes on the way, so the loss is linear there, and level because it is at its minimum.
+    Where several vertices are optimal the walk lowers the fit, so that the rows' order does not choose among them.
     """
     batch, size = rank.shape
     members = np.arange(batch)
     projector = np.eye(size) * rank[..., None]
-    lengths = np.sqrt((x * x).sum(-2))
+    lengths, upward = np.sqrt((x * x).sum(-2)), x.sum(-1)
     basis = np.zeros((batch, size), int)
     for j in range(size):
-        heading = projector[members, diagonal(projector).argmax(-1)]
-        rate = vecmat(heading, x)
-        ratio = np.where(np.abs(rate) > 1e-9 * lengths, residual / rate, np.inf)
-        row = basis[:, j] = np.abs(ratio).argmin(-1)
+        heading = -matvec(projector, upward + np.zeros((batch, 1)))
+        steep = dot(heading, heading) > 1e-12 * dot(upward, upward)
+        heading = np.where(steep[:, None], heading, projector[members, diagonal(projector).argmax(-1)])
+        rate = vecmat(heading / np.sqrt(dot(heading, heading))[:, None], x)
+        rate *= np.abs(rate) > 1e-9 * lengths
+        ratio = np.where(rate != 0, residual / rate, np.inf)
+        ahead = np.where(ratio >= 0, ratio, np.inf)
+        level = np.abs(dot(rate, q - (residual < 0))) <= 1e-10 * np.abs(rate).sum(-1)
+        onward = level & np.isfinite(ahead.min(-1))
+        row = basis[:, j] = np.where(onward, ahead.argmin(-1), np.abs(ratio).argmin(-1))
         live = (j < rank.sum(-1))[:, None]
         residual = residual - np.where(live, ratio[members, row, None] * rate, 0)
         normal = matvec(projector, x[:, row].T if x.ndim == 2 else x[members, :, row])
-        projector = projector - np.where(
-            live[..., None], normal[..., None] * normal[:, None] / dot(normal, normal)[:, None, None], 0
-        )
-    return basis
+        removed = normal[..., None] * normal[:, None] / dot(normal, normal)[:, None, None]
+        projector = projector - np.where(live[..., None], removed, 0)
+    return np.sort(np.where(np.arange(size) < rank.sum(-1, keepdims=True), basis, x.shape[-1] - 1))
 
 
 def solve_program(
@@ -130,23 +129,23 @@ def solve_program(
 ) -> Solution:
     """Return the exact quantile fit of ``block.y`` on ``block.x``, which already carry any weights.
 
-    Columns that are dependent or not `free` get zero. A ``block.offset`` is a tiny perturbation that
+    Columns that are dependent or not `free` get zero. The extra "jitter" is a tiny perturbation that
     breaks ties: it steers the choice of vertex, and is left out of the answer. The default `start` is
     least squares.
     """
     exact = np.atleast_2d(block.y)
-    y = exact if block.offset is None else exact - block.offset
+    y = exact - block.extras.get("jitter", 0.0)
     batch, size = len(y), block.x.shape[-2]
     problem = Problem(Linear(size), Quantile(q), LocalRows(Block(exact, block.x)))
     zeros = np.zeros((batch, size))
     whitener = problem.factor(zeros, problem.expand(zeros)[2], free=free)[0]
     rank = diagonal(whitener) != 0
     x = (whitener[0] if block.x.ndim == 2 else whitener) @ block.x
-    step = FrischNewton(q, 1e-15 * y.shape[-1] * typical(y))
+    step = FrischNewton(q, 1e-15 * y.shape[-1] * median_size(y))
     start = matvec(x, y if start is None else vecmat(start, block.x))
     path = iterate(replace(problem, rows=LocalRows(Block(y, x))), step, start, maxiter)
     with np.errstate(all="ignore"):
-        basis = _vertex(x, y - vecmat(path.params, x), rank)
+        basis = _vertex(x, y - vecmat(path.params, x), rank, q)
         live = np.arange(size) < rank.sum(-1, keepdims=True)
         corner = (
             np.take_along_axis(np.broadcast_to(block.x, (batch, *x.shape[-2:])), basis[:, None], -1) * live[:, None]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import gram, weigh
+from nlinfer.core.linalg import gram, median_size, weigh
 from nlinfer.core.penalty import row_weights
 from nlinfer.core.rows import Block, Rows, add_up
 from nlinfer.errors import require
@@ -182,11 +182,13 @@ class Machine:
     @classmethod
     def fit(cls, block: Block, kernel: Kernel, cost: float, epsilon: float) -> Machine:
         """Fit, with `cost` and `epsilon` in the response's units. scikit-learn's tolerance is absolute."""
-        level, spread = float(block.y.mean()), float(block.y.std()) or 1.0
+        level = float(np.median(block.y))
+        spread = float(median_size(block.y - level)[0]) or 1.0
         settings = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0, "tol": 1e-4}
         estimator = require("sklearn.svm", "kernel").SVR(
             kernel=kernel.name.removesuffix("nomial"), C=cost / spread, epsilon=epsilon / spread, **settings
         )
+        estimator.random_state = 0  # the fit uses no random numbers, but would draw a seed from NumPy's own generator
         return cls(estimator.fit(block.x.T, (block.y - level) / spread, block.weights), level, spread)
 
     def mean(self, block: Block) -> Array:

@@ -12,9 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import dot, gram, inverse, matvec, orthogonalize, qr_factor, transpose, vecmat, weigh
+from nlinfer.core.linalg import (
+    dot,
+    gram,
+    inverse,
+    matvec,
+    median_size,
+    orthogonalize,
+    qr_factor,
+    transpose,
+    vecmat,
+    weigh,
+)
 from nlinfer.core.problem import Problem
-from nlinfer.solvers.interior import typical
 from nlinfer.solvers.loop import State, choose
 from nlinfer.solvers.quantile import linearize
 
@@ -49,7 +59,7 @@ class Simplex:
         from scipy.optimize import linprog
 
         # HiGHS's tolerances are absolute, so give it numbers near one.
-        stretch, units = np.sqrt(problem.rows.count), typical(state["residual"])
+        stretch, units = np.sqrt(problem.rows.count), median_size(state["residual"])
         steps, solved = np.zeros(state["params"].shape), np.zeros(len(units), bool)
         for i, (x, residual) in enumerate(zip(state["x"], state["residual"], strict=True)):
             program = linprog(
@@ -64,7 +74,7 @@ class Simplex:
                 steps[i], solved[i] = -stretch * units[i] * program.eqlin.marginals, True
         new = _locate(problem, self.q, state["params"] + vecmat(steps, state["whitener"]))
         # Outliers may have dragged the start so far that the tolerances were too coarse. Then solve again.
-        settled = (new["value"] > 0.5 * state["value"]) & (typical(new["residual"]) > 1e-3 * units)
+        settled = (new["value"] > 0.5 * state["value"]) & (median_size(new["residual"]) > 1e-3 * units)
         done = settled | (new["value"] == 0) | (new["value"] >= state["value"])
         return {**state, **new, "converged": solved & done, "stuck": ~solved}
 
@@ -85,7 +95,7 @@ def _gap_per_row(state: State) -> Array:
 
 def _spread(state: State) -> Array:
     """Return how far a row's fit may have to move: a typical residual, or more while some rows are far off."""
-    return np.maximum(typical(state["residual"]), _gap_per_row(state))
+    return np.maximum(median_size(state["residual"]), _gap_per_row(state))
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class Inexact(ABC):
         y = np.broadcast_to(weigh(block.y, block.weights), state["residual"].shape)
         rounding = 1e-13 * np.abs(y).sum(-1)
         # Gross outliers swell the loss, and must not swell the gap that is allowed.
-        ceiling = 3 * y.shape[-1] * typical(y - np.median(y, -1, keepdims=True))
+        ceiling = 3 * y.shape[-1] * median_size(y - np.median(y, -1, keepdims=True))
         state.update(_design(problem, params), dual=np.zeros(y.shape), rounding=rounding, ceiling=ceiling)
         return {**state, "count": zeros, "bound": zeros, "caution": zeros, "converged": state["value"] <= rounding}
 
@@ -136,7 +146,7 @@ class Inexact(ABC):
             # A curve's bound is that of its tangent plane, and holds only here.
             new["bound"] = np.fmax(bound, state["bound"] if problem.mean.linear else 0)
             gap = new["value"] - new["bound"] - new["rounding"]
-            fine = (gap <= 0.01 * typical(new["residual"])) | (new["count"] >= self.patience)
+            fine = (gap <= 0.01 * median_size(new["residual"])) | (new["count"] >= self.patience)
             new["converged"] = fine & (gap <= self.tol * np.minimum(new["bound"], new["ceiling"]))
         return new
 
@@ -147,7 +157,7 @@ class Reweighted(Inexact):
 
     def _blur(self, state: State) -> Array:
         """Return what keeps the weights finite. It shrinks with the gap, so that no row sticks at zero too soon."""
-        return np.minimum(_gap_per_row(state), typical(state["residual"])) / 100 + 1e-3 * state["rounding"]
+        return np.minimum(_gap_per_row(state), median_size(state["residual"])) / 100 + 1e-3 * state["rounding"]
 
     def move(self, state: State) -> tuple[Array, State]:
         x, residual = state["x"], state["residual"]

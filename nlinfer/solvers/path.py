@@ -8,13 +8,13 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from nlinfer.core import Array
-from nlinfer.core.linalg import gram, qr_factor, scale_rows
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import gram, qr_factor, scale_rows, weigh
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear
 from nlinfer.core.penalty import Penalty, row_weights
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block, LocalRows, concatenate
+from nlinfer.core.rows import Block, LocalRows, Rows, concatenate
 from nlinfer.core.threads import progress
 from nlinfer.solvers import penalized_quantile
 from nlinfer.solvers.loop import Solution, Step, iterate
@@ -44,17 +44,31 @@ def _compress(*blocks: Block) -> Block:
     return Block(stacked[-1], stacked[:-1])
 
 
+def _fold_order(block: Block) -> Array:
+    """Order rows by their values alone, so that their order in the data does not choose their folds."""
+    by_response = np.argsort(block.y)
+    if np.diff(block.y[by_response]).all():
+        return by_response
+    mixture = np.einsum("p,pm->m", np.random.default_rng(0).normal(size=len(block.x)), block.x)
+    return np.lexsort((row_weights(block), mixture, block.y))
+
+
 def deal(folds: int, seed: int, block: Block) -> Block:
-    """Give each row a fold as its group, at random, but with an even share of any rare events in each."""
-    order = np.random.default_rng(seed).permutation(len(block.y))
+    """Give each row the extra "fold", at random, but with an even share of any rare events in each."""
+    order = np.random.default_rng(seed).permutation(_fold_order(block))
     order = order[np.argsort(block.y[order] > 0, kind="stable")] if block.y.min(initial=0) >= 0 else order
-    groups = np.empty(len(order), np.intp)
-    groups[order] = np.arange(len(order)) % folds
-    return block._replace(groups=groups)
+    fold = np.empty(len(order), np.intp)
+    fold[order] = np.arange(len(order)) % folds
+    return block.with_extras(fold=fold)
+
+
+def dealt(rows: Rows, folds: int, seed: int) -> Rows:
+    """Return the rows with their folds, dealt within each partition."""
+    return rows.by_partition(lambda local: LocalRows(deal(folds, seed, local.whole())))
 
 
 def _part(fold: int, inside: bool, block: Block) -> Block:
-    return block.take(np.flatnonzero((block.groups == fold) == inside))
+    return block.take(np.flatnonzero((block.extras["fold"] == fold) == inside))
 
 
 @dataclass(frozen=True)
@@ -118,7 +132,7 @@ class Penalized:
         if isinstance(loss, Quantile):
             gradient = penalized_quantile.subgradient(problem, loss.q, self.shape, self.null, 0)
             # The mean check loss curves by the residuals' density, which is about this.
-            curvature, count = 0.3 / penalized_quantile.residual_size(self._null_residuals()), 30
+            curvature, count = 0.3 / self._null_residual_size(), 30
         else:
             gradient = problem.expand(self.null[None], None)[1][0]
             curvature, count = self._null_curvature(), 100
@@ -131,14 +145,25 @@ class Penalized:
             bottom = min(least, 1e2 * bottom / ridge) if ridge else least
         return np.geomspace(top, bottom, count)
 
-    def _null_residuals(self) -> Array:
-        block = self.problem.rows.sample(10_000).whole()
-        return block.y - self.problem.mean.value(self.null[None], block)[0]
+    def _null_residual_size(self) -> float:
+        mean, params = self.problem.mean, self.null[None]
+
+        def sizes(block: Block) -> Array:
+            size = np.abs(block.y - mean.value(params, block))
+            return np.where(size > 0, size, np.nan)
+
+        return float(np.nan_to_num(self.problem.rows.quantiles(sizes, [0.5])[0, 0], nan=1))
 
     def _null_curvature(self) -> float:
-        block = self.problem.rows.sample(10_000).whole()
-        information = self.problem.loss.expand(block.y, self.problem.mean.value(self.null[None], block)[0]).information
-        return 1.0 if information is None else float(np.average(information, weights=block.weights))
+        if self.problem.quadratic:
+            return 1.0
+        mean, loss, params = self.problem.mean, self.problem.loss, self.null[None]
+
+        def total(block: Block) -> tuple[Array]:
+            information = loss.expand(block.y, mean.value(params, block)[0]).information
+            return (weigh(row_weights(block), information).sum(),)
+
+        return float(self.problem.rows.reduce(total)[0] / self.total)
 
     def _solve(self, alpha: float, start: Array) -> Solution:
         problem, penalty = self._compact, self.shape.scaled(alpha * self.total)
@@ -150,7 +175,7 @@ class Penalized:
 
     def _start(self, alpha: float) -> Array:
         """Return the fit of a sample, if there are enough rows for that to save time."""
-        rows, size = self._compact.rows, max(8192, 100 * self.problem.mean.size)
+        rows, size = self._compact.rows, max(thresholds.WARM_START_ROWS, 100 * self.problem.mean.size)
         if self.method != "newton" or rows.count < 6 * size:
             return self.null
         sample = rows.sample(max(size, rows.count // 32)).whole()
@@ -202,17 +227,15 @@ class Penalized:
 
     def _split(self, fold: int, inside: bool) -> Problem:
         def zero_others(block: Block) -> Block:
-            return block._replace(weights=row_weights(block) * ((block.groups == fold) == inside))
+            return block._replace(weights=row_weights(block) * ((block.extras["fold"] == fold) == inside))
 
-        if self.problem.rows.count <= 50_000:
+        if self.problem.rows.count <= thresholds.COPIED_FOLD_ROWS:
             return self._on(_part(fold, inside, self.problem.rows.whole()))
         return replace(self.problem, rows=self.problem.rows.transform(zero_others))
 
     def cross_validate(self, alphas: Array, folds: int) -> tuple[Array, Array]:
-        """Return the mean held-out loss at each strength, and its standard error. Groups are the folds."""
-        (totals,) = self.problem.rows.reduce(
-            lambda block: (np.bincount(np.asarray(block.groups), block.weights, folds),)
-        )
+        """Return the mean held-out loss at each strength, and its standard error. The rows must be `dealt`."""
+        (totals,) = self.problem.rows.reduce(lambda block: (np.bincount(block.extras["fold"], block.weights, folds),))
         losses = np.empty((folds, len(alphas)))
         for fold, (training, held) in enumerate(progress(self._splits(folds), folds, "cross-validation")):
             # Scores need far fewer digits than the final fit.

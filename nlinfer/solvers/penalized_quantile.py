@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.linalg import median_size
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear
 from nlinfer.core.penalty import Penalty
@@ -26,7 +27,7 @@ def _residuals(problem: Problem, params: Array) -> Block:
 
 def residual_size(residuals: Array) -> float:
     """Return the median size of the nonzero residuals."""
-    return float(np.median(np.abs(residuals[residuals != 0]))) if residuals.any() else 1.0
+    return float(median_size(residuals)[0]) or 1.0
 
 
 def subgradient(problem: Problem, q: float, penalty: Penalty, params: Array, rounding: float) -> Array:

@@ -7,17 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from nlinfer.core import Array
-from nlinfer.core.linalg import gram, inverse, scale_rows, weigh
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import gram, inverse, median_size, scale_rows, weigh
 from nlinfer.core.losses import Quantile
 from nlinfer.core.means import Linear, Mean
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, Rows, add_up, concatenate
 from nlinfer.solvers.interior import solve_program
 from nlinfer.solvers.loop import Solution
-
-#: The most rows that a pilot fit holds in memory.
-_HELD = 2**18
 
 
 def linearize(mean: Mean, params: Array, block: Block) -> Block:
@@ -38,8 +35,10 @@ def solve_linear(problem: Problem, q: float, batch: int, maxiter: int) -> Soluti
 def solve_rows(rows: Rows, q: float, free: Array, maxiter: int = 200) -> Solution:
     """Return the exact quantile fit of rows from `linearize`, with zero for parameters that are not `free`."""
     # Enough rows to estimate the density near the fit in every direction.
-    pilot = int(min(max(np.sqrt(len(free)) * rows.count ** (2 / 3) / 2, 40 * len(free) / min(q, 1 - q)), _HELD))
-    if len(rows.sizes) > 1 or rows.count < max(4000, 3 * pilot):
+    pilot = int(
+        min(max(np.sqrt(len(free)) * rows.count ** (2 / 3) / 2, 40 * len(free) / min(q, 1 - q)), thresholds.HELD_ROWS)
+    )
+    if len(rows.sizes) > 1 or rows.count < max(thresholds.BAND_ROWS, 3 * pilot):
         return solve_program(rows.sample(rows.count).whole(), q, maxiter, free)
     rows = rows.transform(_unbatch)
     return _solve_large(rows, rows.sample(pilot), q, free, maxiter)
@@ -50,11 +49,12 @@ def _unbatch(block: Block) -> Block:
 
 
 def _jitter(size: float, block: Block) -> Block:
-    return block._replace(offset=size * np.random.default_rng(len(block.y)).uniform(-1, 1, len(block.y)))
+    return block.with_extras(jitter=size * np.random.default_rng(len(block.y)).uniform(-1, 1, len(block.y)))
 
 
 def _residual(params: Array, block: Block) -> Array:
-    return (block.y if block.offset is None else block.y - block.offset) - params @ block.x
+    residual = block.y - params @ block.x
+    return residual - block.extras["jitter"] if block.extras else residual
 
 
 @np.errstate(all="ignore")
@@ -96,7 +96,8 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
     """
     size, pilot = len(free), solve_rows(sample, q, free).params[0]
     sizes, window = np.abs(_residual(pilot, sample.whole())), 0.6 * min(q, 1 - q)
-    blur = 1e-9 * sizes.mean() + 1e-14 * np.abs(sample.whole().y).mean() or 1e-9
+    rounding = 1e-14 * median_size(sample.whole().y)[0]
+    blur = 1e-9 * median_size(sizes * (sizes > 100 * rounding))[0] + rounding or 1e-9
     tied = np.mean(sizes <= blur) - size / sample.count
     if tied > 0.005:
         # Tied rows would all count as nearest, so shake them apart. The density that matters is then theirs.
@@ -124,11 +125,11 @@ def _solve_large(rows: Rows, sample: LocalRows, q: float, free: Array, maxiter: 
         level, slope, total = add_up(sums)
         tilt = 1e-5 * total / rows.count  # of equal optima the lowest then wins, whichever rows were sampled
         row = np.r_[level - tilt @ centre, slope - tilt][:, None] / q
-        summed = Block(row[0], row[1:], offset=None if drawn.offset is None else np.zeros(1))
+        summed = Block(row[0], row[1:], extras={name: np.zeros(1) for name in drawn.extras})
         reduced = concatenate([*near, summed])
         solution, count = solve_program(reduced, q, maxiter, free, centre[None]), len(reduced.y) - 1
         # Signs are checked on the perturbed program, the one that was solved.
-        found = solution.params[0] if drawn.offset is None else solution.history[-2][1]
+        found = solution.history[-2][1] if drawn.extras else solution.params[0]
         moved = whitener @ information[0] @ (found - centre)
         if np.linalg.norm(moved) <= radius or not solution.converged[0]:
             break

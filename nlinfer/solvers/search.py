@@ -29,7 +29,7 @@ def arrange(block: Block) -> Block:
     weights = np.take_along_axis(weights, order, -1)
     last = np.maximum(np.count_nonzero(weights, axis=-1, keepdims=True) - 1, 0)
     order = np.where(weights == 0, np.take_along_axis(order, last, -1), order)
-    return Block(np.take_along_axis(y, order, -1), np.take_along_axis(x, order[:, None], -1), weights)
+    return block.take_by_member(order)._replace(weights=weights)
 
 
 def _stand_in(curve: Curve, loss: Loss, block: Block, bounds: Array | None) -> Race:

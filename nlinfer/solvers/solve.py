@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import dot, matvec, times, vecmat
 from nlinfer.core.losses import Loss, Quantile, Squared
 from nlinfer.core.problem import Problem
@@ -17,12 +17,15 @@ from nlinfer.solvers.newton import LevenbergMarquardt, LineSearch, Projection
 from nlinfer.solvers.quantile import solve_linear
 from nlinfer.solvers.secant import Secant
 from nlinfer.solvers.trust import SequentialProgram
+from nlinfer.solvers.warm import guides_curve
 
 TOLERANCE = 1e-11
+#: A warm start that has not converged in this many iterations is at fault, and not the limit.
+_AMPLE_ITERATIONS = 100
 
 
 def _working_response(loss: Loss, block: Block) -> Block:
-    eta = loss.guess(block.y, block.trials)
+    eta = loss.guess(block.y, block.extras.get("trials"))
     return block._replace(y=eta, weights=times(loss.expand(block.y, eta).information, block.weights))
 
 
@@ -52,7 +55,7 @@ def solve(
         return solve_linear(problem, loss.q, batch, maxiter)
     if batch == 1 and (warm := _warm_start(problem, start, maxiter)) is not None:
         solution = _descend(problem, warm, maxiter, tol)
-        if np.isfinite(solution.value[0]):
+        if solution.converged[0] or (np.isfinite(solution.value[0]) and maxiter < _AMPLE_ITERATIONS):
             return solution
     return _descend(problem, linear_start(problem) if start is None else start, maxiter, tol)
 
@@ -65,7 +68,7 @@ def _descend(problem: Problem, start: Array, maxiter: int, tol: float) -> Soluti
         return iterate(problem, Projection(tol=tol), start, maxiter)
     linear = problem.mean.linear
     kind, near = (LineSearch, 3e-3) if linear else (LevenbergMarquardt, 1e-2)
-    cheap = linear and problem.rows.count * problem.mean.size < 4 * 10**5
+    cheap = linear and problem.rows.count * problem.mean.size < thresholds.SECANT_ENTRIES
     if cheap or not problem.unbounded or tol > 1e-5:
         return iterate(problem, kind(tol=tol), start, maxiter)
     rough = iterate(problem, kind(tol=near), start, maxiter)
@@ -81,7 +84,11 @@ def _descend(problem: Problem, start: Array, maxiter: int, tol: float) -> Soluti
 
 def _warm_start(problem: Problem, start: Array | None, maxiter: int) -> Array | None:
     """Return a start from the fit of a sample, if the rows are many and the sample is a fair guide."""
-    count, size, linear = problem.rows.count, max(8192, 100 * problem.mean.size), problem.mean.linear
+    count, size, linear = (
+        problem.rows.count,
+        max(thresholds.WARM_START_ROWS, 100 * problem.mean.size),
+        problem.mean.linear,
+    )
     if count <= (24 if problem.quadratic else 4) * size:
         return None
     if not problem.quadratic:
@@ -91,13 +98,15 @@ def _warm_start(problem: Problem, start: Array | None, maxiter: int) -> Array | 
     # A sample that misses every event of a rare level heads for infinity, and is no guide.
     if not warm.converged[0] or saturates(sample, warm.model):
         return None
-    if problem.quadratic or not linear or isinstance(problem.loss, Quantile):
+    if not linear:
+        return warm.params if start is not None and guides_curve(sample, start, warm.params) else None
+    if problem.quadratic or isinstance(problem.loss, Quantile):
         return warm.params
     whitener, share = warm.model["whitener"], sample.rows.count / count
-    # The sample's curvature serves for one step, if that is no longer than sampling explains.
+    # The sample's curvature serves for one step. One longer than sampling explains shows that it missed something.
     descent = matvec(whitener, problem.expand(warm.params, None)[1]) * share
     fair = dot(descent, descent) * sample.rows.count < 20 * problem.mean.size * warm.value
-    return warm.params - vecmat(descent, whitener) if fair[0] else warm.params
+    return warm.params - vecmat(descent, whitener) if fair[0] else None
 
 
 def saturates(problem: Problem, model: State) -> bool:

@@ -28,15 +28,21 @@ def _size(mean: Mean, params: Array, block: Block) -> Array:
     return size if block.weights is None else np.where(block.weights > 0, size, np.nan)
 
 
+def _inexact_size(mean: Mean, params: Array, block: Block) -> Array:
+    size = _size(mean, params, block)
+    return np.where(size > 1e-11 * np.abs(block.y), size, np.nan)
+
+
 def learn_cutoff(
     problem: Problem, solution: Solution, maxiter: int | None, tol: float | None
 ) -> tuple[Problem, Solution]:
     """Alternate Huber's fit with the median absolute residual until they agree; freeze the cutoff in the problem."""
     cutoff = np.full(len(solution.params), np.nan)
+    # Where most rows are fitted exactly, the loss tends to the absolute one.
+    floor = 1e-7 * problem.rows.quantiles(partial(_inexact_size, problem.mean, solution.params), [0.25])[:, 0]
     for _ in range(_ROUNDS):
-        median, largest = problem.rows.quantiles(partial(_size, problem.mean, solution.params), [0.5, 1]).T
-        # Where most rows are fitted exactly, the loss tends to the absolute one.
-        fresh = np.fmax(np.fmax(median, 1e-6 * largest), 1e-300) * Huber.tuning / _MEDIAN
+        median = problem.rows.quantiles(partial(_size, problem.mean, solution.params), [0.5])[:, 0]
+        fresh = np.fmax(np.fmax(median, floor), 1e-300) * Huber.tuning / _MEDIAN
         if not (~(np.abs(fresh / cutoff - 1) < 1e-8) & (solution.converged | np.isnan(cutoff))).any():
             break
         cutoff = fresh

@@ -10,27 +10,12 @@ from nlinfer.core import Array
 from nlinfer.core.curves import Curve, Submodels
 from nlinfer.core.losses import Squared
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block, LocalRows, Rows
+from nlinfer.core.rows import Block, LocalRows, thin
 from nlinfer.solvers.labelling import relabel
 from nlinfer.solvers.search import search
 from nlinfer.solvers.solve import solve
 
 _MAX_CELLS = 100
-
-
-def thin(rows: Rows, size: int) -> Block:
-    """Return at most `size` rows of each member, as one block."""
-    block = rows.sample(size).whole()
-    if not block.batched or rows.count <= size:
-        return block
-    block = rows.whole()
-    y, weights = np.broadcast_arrays(block.y, 1.0 if block.weights is None else block.weights)
-    # A sample of positions would leave a short, padded member with almost none of its rows.
-    positions = np.arange(size) + np.random.default_rng(0).random(size)
-    stretch = np.maximum(rows.sizes / size, 1)[:, None]
-    index = np.take_along_axis(np.argsort(weights == 0, kind="stable"), (positions * stretch).astype(int), -1)
-    x = np.take_along_axis(block.x if block.x.ndim == 3 else block.x[None], index[:, None], -1)
-    return Block(np.take_along_axis(y, index, -1), x, np.take_along_axis(weights, index, -1))
 
 
 def lift(mean: Submodels, x: Array, values: Array) -> Array:
@@ -71,7 +56,7 @@ def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: 
     if 1 < len(large) <= _MAX_CELLS and not curve.affine.all():
         inside = cells == large[:, None]
         weights = inside * (1.0 if whole.weights is None else whole.weights)
-        block = thin(LocalRows(Block(whole.y, plain.x, weights)), int(min(size, inside.sum(-1).max())))
+        block = thin(LocalRows(plain._replace(weights=weights)), int(min(size, inside.sum(-1).max())))
         known, shared = known.repeat(len(large), 0), np.array([own is None for own in mean.designs]) & ~curve.affine
         # The parameters that the levels share are held at one guess, and then at another.
         centres = [pooled, np.median(_labelled(curve, problem, block, limits, known), 0)] if shared.any() else [pooled]
@@ -83,8 +68,8 @@ def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: 
 
 def _own_rows(block: Block) -> LocalRows:
     """Return a batch of one as plain rows, without its padding."""
-    weights = None if block.weights is None else block.weights.ravel()
-    block = Block(block.y.ravel(), block.x.reshape(block.x.shape[-2:]), weights)
+    block = block.members(0)
+    weights = block.weights
     return LocalRows(block if weights is None or not weights.any() else block.take(np.flatnonzero(weights)))
 
 
@@ -99,7 +84,7 @@ def enter_domain(problem: Problem, params: Array) -> Array:
         level = np.average(block.y, -1, block.weights, keepdims=True)
         y = block.y + share * (level - block.y)
         weights = (1 if block.weights is None else block.weights) / y
-        flattened = replace(problem, loss=Squared(), rows=LocalRows(Block(y, block.x, weights)))
+        flattened = replace(problem, loss=Squared(), rows=LocalRows(block._replace(y=y, weights=weights)))
         params[outside] = solve(flattened, params[outside], 30, 1e-4).params
     return params
 

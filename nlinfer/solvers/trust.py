@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import EPS, dot
 from nlinfer.core.means import Linear, Mean
 from nlinfer.core.problem import Problem
@@ -15,9 +15,6 @@ from nlinfer.core.rows import Block
 from nlinfer.solvers.interior import solve_program
 from nlinfer.solvers.loop import State, choose
 from nlinfer.solvers.quantile import linearize, solve_rows
-
-#: Beyond this many rows, a linear program is solved on those nearest the fit.
-_MANY_ROWS = 8192
 
 
 def _tangent(mean: Mean, params: Array, block: Block) -> Block:
@@ -49,7 +46,7 @@ class SequentialProgram:
         """Return the optimum of the linearised fit between `low` and `high`."""
         rows = tangent.rows
         # Partitioned rows refuse `whole`, but give a sample of any size.
-        block = (rows if rows.count > _MANY_ROWS else rows.sample(rows.count)).whole()
+        block = (rows if rows.count > thresholds.CURVE_BAND_ROWS else rows.sample(rows.count)).whole()
         x = np.broadcast_to(block.x, (*norms.shape, block.y.shape[-1]))
         # Two rows for each wall cost a constant inside the box, and outside more than the data can gain.
         walls = 2 * norms[..., None] * np.eye(norms.shape[-1])
@@ -62,7 +59,7 @@ class SequentialProgram:
         tangent = Problem(Linear(problem.mean.size), problem.loss, rows)
         norms = rows.reduce(lambda block: (np.abs(block.x).sum(-1),))[0] + np.zeros(params.shape)
         high = np.where(norms > 0, state["radius"][:, None] / norms, 0)
-        if len(params) == 1 and rows.count > _MANY_ROWS and problem.unbounded:
+        if len(params) == 1 and rows.count > thresholds.CURVE_BAND_ROWS and problem.unbounded:
             # A sample has brought the fit so close that the box seldom binds, and a shortened step serves if it does.
             step = solve_rows(rows, self.q, problem.free).params
             step = step / np.fmax.reduce(np.abs(step) / high, -1, initial=1)

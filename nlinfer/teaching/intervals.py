@@ -15,10 +15,9 @@ from nlinfer.core.losses import Quantile
 from nlinfer.core.rows import LocalRows
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import InputError, NlinferWarning, check_choice, check_fraction
-from nlinfer.inference.bootstrap import batch_size
 from nlinfer.inference.choice import covariance
 from nlinfer.inference.covariance import critical_value
-from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.estimate import Estimate, batch_size, identify
 from nlinfer.inference.simulation import simulator
 from nlinfer.models.base import Model
 from nlinfer.results import Results
@@ -36,7 +35,7 @@ def _simulated(results: Results, reps: int, singly: bool, rng: np.random.Generat
     """Fit responses drawn from `results`, in batches."""
     problem, block = results.problem, results.problem.rows.whole()
     draw = simulator(results.estimate, block, results.scale)
-    size = 1 if singly else batch_size(problem)
+    size = 1 if singly else batch_size(problem.rows.count * problem.mean.size)
     starts = range(0, reps, size)
     for done in progress(starts, len(starts), "coverage"):
         y = draw(rng, min(size, reps - done))
