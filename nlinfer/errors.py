@@ -26,6 +26,10 @@ class FormulaError(InputError):
     """A formula, an expression or a restriction cannot be read."""
 
 
+class MissingMethodError(InputError):
+    """A family does not define what a result needs."""
+
+
 class NlinferWarning(UserWarning):
     """The base of nlinfer's warnings."""
 

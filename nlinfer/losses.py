@@ -1,5 +1,5 @@
 """Losses that take a setting, for ``nls(..., loss=)``."""
 
-from nlinfer.core.losses import Huber, Quantile
+from nlinfer.families import Huber, Quantile
 
 __all__ = ["Huber", "Quantile"]

@@ -14,7 +14,7 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nlinfer
-from nlinfer.inference.covariance import critical_value
+from nlinfer.core.distributions import critical_value
 
 
 def test_large_poisson_matches_statsmodels(large):

@@ -13,7 +13,7 @@ import nlinfer
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import DataError, EstimationWarning, InputError
-from nlinfer.inference.choice import covariance
+from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.inference.estimate import identify
 from nlinfer.solvers.solve import solve
 
@@ -125,7 +125,7 @@ def test_a_padded_batch_equals_its_separate_fits(make, frame):
     live = np.arange(200) < sizes[:, None]
     rows = LocalRows(Block(y * live, x, 1.0 * live, clusters=data.site.to_numpy() * live))
     batch = Problem(problem.mean, problem.loss, rows)
-    together = covariance(identify(batch, solve(batch)))
+    together = parse_covariance(problem.loss, clustered=True).of(identify(batch, solve(batch)))
     for i, size in enumerate(sizes):
         alone = make("x + z", data[:size]).fit(cluster="site")
         assert_allclose(together.errors(np.eye(3))[i], alone.bse, rtol=1e-7)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from conftest import make_frame
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import nlinfer
 
@@ -66,3 +69,46 @@ def test_anova_tells_its_models_apart():
     ]
     assert nlinfer.anova(*fits).index[1] == "1: rate ~ V * conc / (K + conc), V ~ state"
     assert nlinfer.anova(nlinfer.OLS(data.rate, data.conc).fit()).index[0] == "0: Least Squares"
+
+
+def test_likelihood_ratio_of_an_infinite_coefficient(frame):
+    frame.loc[frame.g == "c", "count"] = 0
+    theirs = [
+        smf.glm(f"count ~ {right}", frame, family=sm.families.Poisson()).fit() for right in ("x + g", "x + I(g == 'b')")
+    ]
+    for cov_type, most in (("nonrobust", 1), ("HC2", 2)):
+        with pytest.warns(nlinfer.errors.EstimationWarning, match="separation"):
+            test = nlinfer.poisson("count ~ x + g", frame).fit(cov_type=cov_type).lr_test("g[T.c] = 0")
+        assert_allclose(test.statistic, theirs[1].deviance - theirs[0].deviance, rtol=1e-6)
+        # The separated rows borrow the others' dispersion, which is about one, and never less.
+        assert stats.chi2.sf(test.statistic, 1) * (1 - 1e-6) <= test.pvalue <= stats.f.sf(test.statistic / most, 1, 10)
+
+
+def test_an_aliased_fit_predicts_only_rows_that_keep_the_tie(frame):
+    with pytest.warns(nlinfer.errors.EstimationWarning, match="fully explain"):
+        res = nlinfer.ols("y ~ x + twice", frame.assign(twice=2 * frame.x)).fit()
+    found = res.get_prediction({"x": [1, 1], "twice": [2, 5]}).summary_frame()
+    assert_allclose(found[:1], nlinfer.ols("y ~ x", frame).fit().get_prediction({"x": [1]}).summary_frame())
+    assert found[1:].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_optimum_at_a_corner_is_that_of_a_grid(seed):
+    x = np.linspace(0, 10, 21)
+    y = 1 + 2 * np.maximum(x - 5, 0) + np.random.default_rng(seed).normal(0, 0.3, 21) - 0.5 * (x == 5)
+    grid = [sm.OLS(y, sm.add_constant(np.maximum(x - k, 0))).fit().ssr for k in np.linspace(4, 6, 201)]
+    res = nlinfer.nls("y ~ a + b * max(x - k, 0)", {"x": x, "y": y}).fit()
+    assert res.converged
+    assert res.objective <= min(grid) * (1 + 1e-9)
+
+
+def test_bounded_degrees_of_freedom_are_cautious_and_close(monkeypatch):
+    data = make_frame(6000)
+    bands = []
+    for rows, cost in ((10**9, np.inf), (100, np.inf), (100, 0)):
+        monkeypatch.setattr("nlinfer.core.thresholds.EXACT_DF_ROWS", rows)
+        monkeypatch.setattr("nlinfer.inference.covariance.bell_mccaffrey._ENVELOPE_COST", cost)
+        bands.append(np.diff(nlinfer.ols("y ~ x + z + g", data).fit().get_prediction(data[:50]).conf_int()))
+    assert (bands[0] <= bands[1] * (1 + 1e-9)).all()
+    assert (bands[1] <= bands[2] * (1 + 1e-9)).all()
+    assert_allclose(bands[2], bands[0], rtol=0.01)

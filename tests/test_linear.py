@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import nlinfer
-from nlinfer.core.links import SignedSqrt
 from nlinfer.errors import ConvergenceWarning, EstimationWarning
+from nlinfer.families.links import SignedSqrt
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC1", "HC2", "HC3"])
@@ -71,7 +71,7 @@ def test_arrays_give_the_formula_fit(frame):
 
 @pytest.mark.parametrize(("y", "convex"), [(-3, True), (0, True), (1.2, True), (3, True), (3.5, False), (-5, False)])
 def test_squared_error_is_convex_exactly_within_the_bound(y, convex):
-    mean = SignedSqrt(bound=3, alpha=0.5).expand(np.linspace(-50, 50, 1001))[0]
+    mean = SignedSqrt(bound=3, alpha=0.5).mean_and_slope(np.linspace(-50, 50, 1001))[0]
     assert (np.diff((mean - y) ** 2, n=2).min() > -1e-12) == convex
 
 

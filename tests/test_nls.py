@@ -12,7 +12,7 @@ import nlinfer
 from nlinfer.core.algebra import FUNCTIONS
 from nlinfer.core.rows import Block
 from nlinfer.errors import DataWarning, EstimationWarning, InputError
-from nlinfer.formula.named import CURVES
+from nlinfer.formula.expressions.named_curves import CURVES
 
 DECAY = "y ~ a * exp(-k * x) + c"
 TRUTH = {"a": 5.0, "k": 1.2, "c": 1.0}
@@ -259,7 +259,9 @@ def test_random_expressions_differentiate_and_fit_or_are_refused(seed, curve):
     with np.errstate(all="ignore"):
         steps = 1e-6 * np.eye(mean.size)
         numeric = (mean.value(params + steps, block) - mean.value(params - steps, block)) / 2e-6
-    assert_allclose(mean.expand(params, block)[1][0][np.isfinite(numeric)], numeric[np.isfinite(numeric)], 1e-4, 1e-6)
+    assert_allclose(
+        mean.value_and_jacobian(params, block)[1][0][np.isfinite(numeric)], numeric[np.isfinite(numeric)], 1e-4, 1e-6
+    )
     try:
         res = model.fit(maxiter=30)
     except InputError:

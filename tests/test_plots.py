@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 
 import nlinfer
 from nlinfer.errors import InputError
-from nlinfer.report.plots import plot_path, plot_quantiles
+from nlinfer.report.plots.coefficients import plot_path, plot_quantiles
 
 plt = pytest.importorskip("matplotlib.pyplot")
 

@@ -31,7 +31,7 @@ SHRUNK = {
     "HELD_ROWS": 300,
     "SEARCH_ROWS": (60, 200),
     "PROPOSAL_ROWS": 150,
-    "BATCH_ROWS": 3 * ROWS,
+    "BATCH_ROWS": 4 * ROWS,
     "RESAMPLE_ENTRIES": 1,
     "EXACT_DF_ROWS": 100,
     "EXACT_DF_COST": 0,
@@ -111,8 +111,8 @@ def scrambled(data, partitions=4):
 
 
 def batched(make, data, **options):
-    """The fit as one of several groups, beside a longer and a shorter one."""
-    others = [awkward("sorted", seed, rows).assign(part=seed) for seed, rows in ((1, 1700), (2, 1000))]
+    """The fit as one of several groups, beside others of different lengths."""
+    others = [awkward("sorted", seed, rows).assign(part=seed) for seed, rows in ((1, 1450), (2, 1400), (3, 800))]
     fits = make(pd.concat([data.assign(part=0), *others], ignore_index=True)).fit_by("part", **options)
     assert fits.converged[0]
     return np.column_stack([fits.params.loc[0], fits.bse.loc[0], fits.df_inference.loc[0]]), fits.objective[0]
@@ -153,7 +153,7 @@ def test_clusters_follow_their_rows(model, kind, route, shrunk):
 
 @pytest.mark.parametrize("route", ["blocked", "batched"])
 def test_serial_errors_take_their_lags_from_their_own_rows(route, shrunk):
-    data = awkward("sorted")
+    data = awkward("sorted", rows=1100)  # its neighbours in a batch mostly take one lag more
     whole = answer(MODELS["ols"](data).fit(cov_type="HAC"))
     shrunk()
     assert_same(ROUTES[route](MODELS["ols"], data, cov_type="HAC"), whole)
@@ -247,6 +247,15 @@ def test_outliers_do_not_set_the_spacing_of_ties():
     assert_allclose(errors[1], errors[0], rtol=0.05)
 
 
+def test_ties_are_counted_in_all_rows(shrunk):
+    """Two responses in a hundred lie between the common values, and a sample may miss them."""
+    data = awkward("sorted")
+    data["y"] = data.y.round() + (data.index % 50 == 0) * (data.index % 7 - 3) / 20
+    whole = answer(nlinfer.lad("y ~ g", data).fit())
+    shrunk()
+    assert_same(answer(nlinfer.lad("y ~ g", data).fit()), whole)
+
+
 def test_a_level_that_is_truly_far_away_is_not_fenced():
     data = awkward("sorted")
     shifted = data.assign(y=data.y + 1e9 * (data.g == "c"))
@@ -266,6 +275,7 @@ def test_a_sample_does_not_lose_a_narrow_peak(start):
 def test_a_wrong_prediction_past_the_clip_still_costs():
     data = awkward("far row")
     res = MODELS["logit"](data).fit(start_params=[0, 0, 0, 1])
+    assert_allclose(res.history.objective[0], 2 * np.logaddexp(0, data.x * (1 - 2 * data.hit)).sum())
     assert_allclose(res.params, smf.logit("hit ~ x + g", data).fit(disp=0).params, rtol=1e-5)
 
 

@@ -6,6 +6,11 @@ Parameters carry a leading batch axis, ``(batch, p)``, and an ordinary fit is a 
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+
+#: What seeds NumPy's generator.
+Seed = int | np.random.Generator | None

@@ -33,7 +33,7 @@ class Curve(Mean):
     def slopes(self, params: Array, x: Array, which: Sequence[int]) -> tuple[Array, Array]:
         """Return the curve, ``(batch, m)``, and its finite derivatives in some parameters, ``(batch, which, m)``."""
 
-    def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         return self.slopes(params, block.x, range(self.size))
 
     def value(self, params: Array, block: Block) -> Array:
@@ -163,7 +163,7 @@ class Submodels(Mean):
     def value(self, params: Array, block: Block) -> Array:
         return self._run(params, block.x, ())[0]
 
-    def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         eta, slopes = self._run(params, block.x, range(self.curve.size))
         jacobian = np.empty((len(params), self.size, eta.shape[-1]))
         for j, (rows, place) in enumerate(zip(self.designs, self.places, strict=True)):

@@ -9,6 +9,8 @@ import numpy as np
 from nlinfer.core import Array
 
 EPS = float(np.finfo(float).eps)
+#: A residual this small beside its response is the rounding of a fit that passes through the row.
+INTERPOLATED = 1e-11
 
 
 def times(a: Array | None, b: Array | None) -> Array | None:

@@ -29,15 +29,15 @@ class Mean(ABC):
         return 1e-12
 
     @abstractmethod
-    def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         """Return the predictor, ``(batch, m)``, and its Jacobian, ``(batch, p, m)`` or a shared ``(p, m)``."""
 
     def value(self, params: Array, block: Block) -> Array:
         """Return the predictor alone."""
-        return self.expand(params, block)[0]
+        return self.value_and_jacobian(params, block)[0]
 
     def gram(self, jacobian: Array, weights: Array | None) -> Array:
-        """Return J'WJ of a Jacobian from `expand`."""
+        """Return J'WJ of a Jacobian from `value_and_jacobian`."""
         if weights is not None and self.size > 12 and weights.min() >= 0:
             return gram(scale_rows(jacobian, np.sqrt(weights)))  # BLAS then fills only one triangle
         return gram(jacobian, weights)
@@ -63,7 +63,7 @@ class Linear(Mean):
     def linear(self) -> bool:
         return True
 
-    def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         eta = vecmat(params, block.x)
         return (eta if block.offset is None else eta + block.offset), block.x
 

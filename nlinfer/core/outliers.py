@@ -44,8 +44,8 @@ class Fences:
         typical = np.take_along_axis(distances, (ties + count - 1) // 2, -1)
         nearer = np.maximum(np.column_stack([typical, distances[:, :-1]]), typical)
         in_bulk = np.logical_and.accumulate(distances <= np.minimum(BULK_GAP * nearer, BULK_LIMIT * typical), -1)
-        reach = np.where(in_bulk, distances, 0).max(-1, keepdims=True)
-        return cls(centre, np.where(reach > 0, multiple * reach, np.inf))
+        extent = np.where(in_bulk, distances, 0).max(-1, keepdims=True)
+        return cls(centre, np.where(extent > 0, multiple * extent, np.inf))
 
     def enclose(self, low: float, high: float) -> bool:
         """Whether every response from `low` to `high` is within the fences."""

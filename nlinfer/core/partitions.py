@@ -169,10 +169,10 @@ class PartitionedRows(Rows):
         return replace(labelled, derive=self.derive)
 
     def sample(self, size: int) -> LocalRows:
-        pilot, share = self._pilot, size / self.count
-        if pilot.count >= min(self.count, size) or (share < 1 and pilot.count >= size / 4):
+        pilot, fraction = self._pilot, size / self.count
+        if pilot.count >= min(self.count, size) or (fraction < 1 and pilot.count >= size / 4):
             return pilot.sample(size)
-        return LocalRows(concatenate(self.each(lambda rows: rows.sample(int(np.ceil(share * rows.count))).whole())))
+        return LocalRows(concatenate(self.each(lambda rows: rows.sample(int(np.ceil(fraction * rows.count))).whole())))
 
     def whole(self) -> Block:
         raise unavailable("this")

@@ -9,7 +9,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import EPS, weigh
-from nlinfer.core.rows import Block, Rows
+from nlinfer.core.rows import Block, Rows, row_weights
 
 
 class Penalty(NamedTuple):
@@ -36,11 +36,6 @@ def soft_threshold(values: Array, limit: Array) -> Array:
     return values - np.clip(values, -limit, limit)
 
 
-def row_weights(block: Block) -> Array:
-    """Return the weights of a block, which are ones if it has none."""
-    return np.ones(len(block.y)) if block.weights is None else block.weights
-
-
 @dataclass(frozen=True)
 class Standardizer:
     """Maps a design to working columns, ``(x - centre) * gain``, and their coefficients back.
@@ -49,7 +44,7 @@ class Standardizer:
     ----------
     mean, gain : ndarray, (p,)
         The gain makes the intercept ones, and any other constant column zeros.
-    spread : ndarray, (p,)
+    sd : ndarray, (p,)
         The working columns' standard deviations.
     intercept : ndarray of bool, (p,)
         Marks the first nonzero constant column, if there is one. Only then are columns centred.
@@ -59,7 +54,7 @@ class Standardizer:
 
     mean: Array
     gain: Array
-    spread: Array
+    sd: Array
     intercept: Array
     total: float
 
@@ -73,13 +68,13 @@ class Standardizer:
             return weights.sum(), shifted @ weights, np.einsum("pm,pm->p", weigh(shifted, block.weights), shifted)
 
         total, first, second = rows.reduce(part)
-        mean, spread = origin + first / total, np.sqrt(np.maximum(second / total - (first / total) ** 2, 0))
-        varying = spread > 8 * EPS * np.abs(mean)
+        mean, sd = origin + first / total, np.sqrt(np.maximum(second / total - (first / total) ** 2, 0))
+        varying = sd > 8 * EPS * np.abs(mean)
         constant = ~varying & (mean != 0)
         intercept = constant & (np.cumsum(constant) == 1)
-        gain = varying / np.where(varying & rescale, spread, 1)
+        gain = varying / np.where(varying & rescale, sd, 1)
         gain[intercept] = 1 / mean[intercept]
-        return cls(mean, gain, spread * gain * varying, intercept, float(total))
+        return cls(mean, gain, sd * gain * varying, intercept, float(total))
 
     @property
     def centre(self) -> Array:

@@ -19,9 +19,14 @@ from nlinfer.core.linalg import (
     weigh,
     whiten,
 )
-from nlinfer.core.losses import Loss, Squared
+from nlinfer.core.loss import Loss, Weight
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
+
+#: A Gram matrix that magnifies rounding by less than this still leaves ten digits.
+_MOST_INFLATION = 1e6
+#: An inexact step still leads to the exact optimum, so for steps the Gram matrix serves up to here.
+STEP_INFLATION = 1e10
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Problem:
     @property
     def quadratic(self) -> bool:
         """Whether this is linear least squares."""
-        return self.mean.linear and isinstance(self.loss, Squared)
+        return self.mean.linear and self.loss.quadratic
 
     @property
     def free(self) -> Array:
@@ -73,32 +78,37 @@ class Problem:
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array]:
-            return (weigh(loss.expand(block.y, mean.value(params, block)).value, block.weights).sum(-1),)
+            return (weigh(loss.derivatives(block, mean.value(params, block)).value, block.weights).sum(-1),)
 
         return self.rows.reduce(part)[0]
 
-    def expand(self, params: Array, weight: str | None = "information") -> tuple[Array, ...]:
+    def derivatives(self, params: Array, weight: Weight | None = "information") -> tuple[Array, ...]:
         """Return the summed loss, its gradient and J'WJ in one pass.
 
-        `weight` names the field of the loss's `Terms` that is W; None skips the product.
+        `weight` names the field of the loss's `Derivatives` that is W; None skips the product.
         """
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array, ...]:
-            eta, jacobian = mean.expand(params, block)
-            terms = loss.expand(block.y, eta)
+            eta, jacobian = mean.value_and_jacobian(params, block)
+            terms = loss.derivatives(block, eta)
             sums = weigh(terms.value, block.weights).sum(-1), matvec(jacobian, weigh(terms.slope, block.weights))
             if weight is None:
                 return sums
-            matrix = mean.gram(jacobian, times(getattr(terms, weight), block.weights))
+            matrix = mean.gram(jacobian, times(loss.weights(terms, weight), block.weights))
             return *sums, matrix if matrix.ndim == 3 else matrix[None].repeat(len(params), 0)
 
         return self.rows.reduce(part)
 
     def factor(
-        self, params: Array, matrix: Array, weight: str = "information", free: Array | None = None, limit: float = 1e6
+        self,
+        params: Array,
+        matrix: Array,
+        weight: Weight = "information",
+        free: Array | None = None,
+        limit: float = _MOST_INFLATION,
     ) -> tuple[Array, Array]:
-        """Whiten `matrix`, the J'WJ from `expand`, over the `free` parameters.
+        """Whiten `matrix`, the J'WJ from `derivatives`, over the `free` parameters.
 
         A member whose Gram matrix magnifies rounding by more than `limit` is factored again from
         merged QR factors, at the cost of a pass. Returns as `orthogonalize` does.
@@ -122,21 +132,21 @@ class Problem:
 
     def identified(self, params: Array, matrix: Array | None = None) -> tuple[Array, Array, Array]:
         """Return the `factor` of J'WJ over the free parameters, with rounding cleared, and the columns' lengths."""
-        matrix = self.expand(params)[2] if matrix is None else matrix
+        matrix = self.derivatives(params)[2] if matrix is None else matrix
         whitener, null = self.factor(params, matrix, free=None if self.bounds is None else self.free)
         norms = np.sqrt(diagonal(matrix))
         if null.any():
-            shares = np.abs(null) * norms[:, None]
-            null = np.where(shares < 1e6 * self.mean.accuracy * shares.max(-1, keepdims=True), 0, null)
+            parts = np.abs(null) * norms[:, None]
+            null = np.where(parts < _MOST_INFLATION * self.mean.accuracy * parts.max(-1, keepdims=True), 0, null)
         return whitener, null, norms
 
-    def triangle(self, params: Array, weight: str = "information") -> Array:
+    def triangle(self, params: Array, weight: Weight = "information") -> Array:
         """Return the QR factor of the weighted Jacobian, merged over blocks."""
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> Array:
-            eta, jacobian = mean.expand(params, block)
-            weights = times(getattr(loss.expand(block.y, eta), weight), block.weights)
+            eta, jacobian = mean.value_and_jacobian(params, block)
+            weights = times(loss.weights(loss.derivatives(block, eta), weight), block.weights)
             return qr_factor(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))))
 
         merged = qr_factor(np.concatenate(list(self.rows.map(part)), axis=-2))

@@ -20,13 +20,13 @@ class Quantities:
 
     Attributes
     ----------
-    expand : callable
+    value_and_jacobian : callable
         Maps parameters, ``(batch, p)``, to values, ``(batch, r)``, and a Jacobian, ``(batch, r, p)``.
     linear : bool
         Whether that Jacobian is constant.
     """
 
-    expand: Callable[[Array], tuple[Array, Array]]
+    value_and_jacobian: Callable[[Array], tuple[Array, Array]]
     linear: bool
 
     @classmethod
@@ -75,7 +75,7 @@ class Restricted(Mean):
         with np.errstate(all="ignore"):
             solver, solved = self._eliminate(full)
             tangent = np.tile(np.eye(len(out))[:, kept], (len(params), 1, 1))
-            tangent[:, out] = -solver @ self.quantities.expand(full)[1][..., kept]
+            tangent[:, out] = -solver @ self.quantities.value_and_jacobian(full)[1][..., kept]
         if self.bounds is not None:
             solved &= ((full >= self.bounds[0]) & (full <= self.bounds[1])).all(-1)
         full[~solved] = np.nan
@@ -87,7 +87,7 @@ class Restricted(Mean):
         Returns the inverse of the restrictions' Jacobian in them, and which members were solved.
         """
         out = self.eliminated
-        values, jacobian = self.quantities.expand(full)
+        values, jacobian = self.quantities.value_and_jacobian(full)
         for _ in range(100):
             pivot = jacobian[..., out]
             usable = np.isfinite(np.linalg.slogdet(pivot)[1] + values.sum(-1))
@@ -102,7 +102,7 @@ class Restricted(Mean):
                 break
             # Halve a step that leaves the functions' domain, or jumps a pole as log(2) / k would.
             for _ in range(40):
-                values, jacobian = self.quantities.expand(full)
+                values, jacobian = self.quantities.value_and_jacobian(full)
                 left = self.target - values
                 worse = usable & ~settled & ~(dot(left, left) < dot(gap, gap))
                 if not worse.any():
@@ -113,23 +113,23 @@ class Restricted(Mean):
                 break
         return solver, usable & settled
 
-    def expand(self, params: Array, block: Block) -> tuple[Array, Array]:
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         full, tangent = self.lift(params)
-        eta, jacobian = self.inner.expand(full, block)
+        eta, jacobian = self.inner.value_and_jacobian(full, block)
         return eta, transpose(tangent[0] if self.linear else tangent) @ jacobian
 
 
 def restrict(
-    problem: Problem, quantities: Quantities, target: Array | float, anchor: Array, spread: Array
+    problem: Problem, quantities: Quantities, target: Array | float, anchor: Array, errors: Array
 ) -> tuple[Problem, Restricted]:
     """Return `problem` on the surface ``quantities = target``, and its mean.
 
-    The parameters eliminated are those that move the quantities most over their `spread` (such as
-    a standard error), and unbounded ones where there is a choice.
+    The parameters eliminated are those that move the quantities most over their standard
+    `errors`, and unbounded ones where there is a choice.
     """
     bounds = problem.bounds
     preference = problem.free * (1 if bounds is None else np.where(np.isinf(bounds).all(0), 1, 1e-3))
-    jacobian = quantities.expand(anchor[None])[1][0] * spread * preference
+    jacobian = quantities.value_and_jacobian(anchor[None])[1][0] * errors * preference
     eliminated = np.zeros(len(anchor), bool)
     for i in range(len(jacobian)):
         column = np.argmax(np.abs(jacobian[i]) * ~eliminated)

@@ -100,12 +100,17 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return Block._make([*joined, {name: np.concatenate([own[name] for own in extras], -1) for name in extras[0]}])
 
 
+def row_weights(block: Block) -> Array:
+    """Return the weights of a block, which are ones if it has none."""
+    return np.ones(block.y.shape[-1]) if block.weights is None else block.weights
+
+
 def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
     """Sum tuples of arrays in the order given, which keeps rounding the same at any thread count."""
     return functools.reduce(lambda total, part: tuple(map(operator.add, total, part)), parts)
 
 
-def spread_positions(count: int, size: int) -> Array:
+def stratified_positions(count: int, size: int) -> Array:
     """Draw one of `count` positions from each of `size` stretches, which sorted or periodic data cannot bias."""
     if size >= count:
         return np.arange(count)
@@ -250,7 +255,7 @@ class LocalRows(Rows):
     def sample(self, size: int) -> LocalRows:
         if size >= self.count:
             return self
-        return LocalRows(self.take(spread_positions(self.count, size)))
+        return LocalRows(self.take(stratified_positions(self.count, size)))
 
     def whole(self) -> Block:
         return self._source if self._single and isinstance(self._source, Block) else self.take(slice(None))

@@ -52,6 +52,15 @@ def load(name: str) -> pd.DataFrame:
     Parameters
     ----------
     name : {"birthwt", "dnase", "engel", "puromycin", "ships", "trees"}
+
+    Returns
+    -------
+    DataFrame
+
+    Examples
+    --------
+    >>> nlinfer.datasets.load("trees").shape
+    (31, 3)
     """
     check_choice("data set", name, SOURCES)
     with files(__name__).joinpath(f"{name}.csv").open() as file:

@@ -1,1 +1,1 @@
-"""From a formula and a frame to rows of numbers: the one place where data enter."""
+"""Text in, design out: patsy's linear formulas, and arithmetic expressions."""

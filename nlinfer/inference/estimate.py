@@ -4,21 +4,45 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import EPS, diagonal, dot, matvec, transpose, vecmat
-from nlinfer.core.losses import Squared
+from nlinfer.core.nuisance import Learned
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, Rows
+from nlinfer.families.base import Family
+from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.separation import Survey, separating_direction, without_separated
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.solve import solve
 
 #: A Newton step shorter than this fraction of the residuals' length changes no printed digit.
 _SETTLED = 1e-5
+#: A sum below this fraction of its terms is zero, to the accuracy of a null direction.
+_CANCELLED = 1e-6
+#: A replicate's limits. The tolerance is far below the noise of resampling.
+_REFIT_ITERATIONS, _REFIT_TOLERANCE = 300, 1e-7
+
+
+def undetermined(null: Array, aliased: Array) -> Array:
+    """Mark the parameters that are `aliased`, or that some other direction in `null` changes."""
+    return aliased | (null * ~aliased[..., None]).any(-2)
+
+
+def estimable(null: Array, aliased: Array | None, contrasts: Array) -> Array:
+    """Mark the `contrasts`, ``(batch, c, p)``, that no direction in `null` changes.
+
+    One that leaves out the `aliased` columns counts too, as if they were not in the model.
+    """
+    if not null.any():
+        return np.ones(np.broadcast_shapes(contrasts.shape[:-1], (len(null), 1)), bool)
+    changed = np.abs(contrasts @ transpose(null)) > _CANCELLED * (np.abs(contrasts) @ transpose(np.abs(null)))
+    if aliased is not None:
+        changed &= ~aliased[:, None] | ((contrasts != 0) & aliased[:, None]).any(-1, keepdims=True)
+    return ~changed.any(-1)
 
 
 @dataclass(frozen=True)
@@ -39,10 +63,12 @@ class Estimate:
         Rows span the changes of the parameters that those rows cannot see.
     aliased : ndarray of bool, (batch, p)
         Columns of a linear mean that earlier ones explain.
-    noise : ndarray, (batch,)
+    rounding : ndarray, (batch,)
         The length that rounding alone gives the whitened residuals.
     separating : ndarray, (batch, p)
         A direction that moves the predictor of each separated row, by at least one, and of no other.
+    nuisance : Learned, optional
+        What was estimated beside the parameters, and is frozen in the problem.
     """
 
     problem: Problem
@@ -51,8 +77,19 @@ class Estimate:
     whitener: Array
     null: Array
     aliased: Array
-    noise: Array
+    rounding: Array
     separating: Array
+    nuisance: Learned | None = None
+
+    @property
+    def family(self) -> Family:
+        """The problem's loss, with its distribution."""
+        return cast(Family, self.problem.loss)
+
+    @property
+    def nuisance_values(self) -> dict[str, Array]:
+        """Each nuisance parameter's estimates, ``(batch,)``, by name."""
+        return {} if self.nuisance is None else self.nuisance.values
 
     @property
     def params(self) -> Array:
@@ -62,7 +99,7 @@ class Estimate:
     @property
     def undefined(self) -> Array:
         """Mark the parameters that have no estimate."""
-        return self.aliased | (self.null * ~self.aliased[..., None]).any(-2)
+        return undetermined(self.null, self.aliased)
 
     @property
     def nobs(self) -> Array:
@@ -82,25 +119,18 @@ class Estimate:
             name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)
         }
         parts = {name: getattr(self, name).members(index) for name in ("problem", "solution", "informative")}
-        return replace(self, **parts, **arrays)
+        learned = self.nuisance and self.nuisance._replace(state=self.nuisance.state[index])
+        return replace(self, **parts, **arrays, nuisance=learned)
 
     def determines(self, contrasts: Array, by_convention: bool = True) -> Array:
-        """Mark the `contrasts`, ``(batch, c, p)``, that the data determine.
-
-        With `by_convention`, one that leaves out the aliased columns counts, as if they were not in the model.
-        """
-        if not self.null.any():
-            return np.ones(np.broadcast_shapes(contrasts.shape[:-1], (len(self.null), 1)), bool)
-        seen = np.abs(contrasts @ transpose(self.null)) > 1e-6 * (np.abs(contrasts) @ transpose(np.abs(self.null)))
-        if by_convention:
-            seen &= ~self.aliased[:, None] | ((contrasts != 0) & self.aliased[:, None]).any(-1, keepdims=True)
-        return ~seen.any(-1)
+        """Mark the `contrasts`, ``(batch, c, p)``, that are `estimable`."""
+        return estimable(self.null, self.aliased if by_convention else None, contrasts)
 
 
 def _separation(problem: Problem, solution: Solution) -> tuple[tuple[Array, Array, Array], Array]:
     """Return `Problem.identified` at the solution, and each member's separating direction."""
     params, direction = solution.params, np.zeros(solution.params.shape)
-    if not problem.mean.linear or problem.loss.boundary(np.zeros(0)) is None:
+    if not problem.mean.linear or not problem.loss.receding:
         return problem.identified(params, solution.information), direction
     survey = Survey.of(problem, params, solution.information)
     factors = problem.identified(params, survey.information)
@@ -111,12 +141,12 @@ def _separation(problem: Problem, solution: Solution) -> tuple[tuple[Array, Arra
     return factors, direction
 
 
-def identify(problem: Problem, solution: Solution) -> Estimate:
+def identify(problem: Problem, solution: Solution, nuisance: Learned | None = None) -> Estimate:
     """Find aliased columns, separation, and parameters of a curve that trade off exactly."""
     params, informative = solution.params, problem.rows
     (whitener, null, norms), direction = _separation(problem, solution)
     if direction.any():  # separated rows have next to no working weight, but still tell columns apart
-        null = replace(problem, loss=Squared()).identified(params)[1]
+        null = replace(problem, loss=Gaussian()).identified(params)[1]
     aliased = (diagonal(null) != 0) & problem.mean.linear
     if aliased.any():
         params, direction = (np.where(aliased, 0, part - vecmat(part * aliased, null)) for part in (params, direction))
@@ -126,15 +156,17 @@ def identify(problem: Problem, solution: Solution) -> Estimate:
     if direction.any():
         informative = informative.transform(partial(without_separated, problem.mean, direction))
         rest = replace(problem, rows=informative)
-        value, gradient, matrix = rest.expand(params)
+        value, gradient, matrix = rest.derivatives(params)
         whitener, receding, norms = rest.identified(params, matrix)
         null = np.where(aliased[..., None], null, receding)
         # The loss has no minimum to reach, so it is the fit of the other rows that must have converged.
-        descent = matvec(whitener, gradient)
-        settled = dot(descent, descent) <= _SETTLED**2 * (2 * np.abs(value) + dot(norms, norms) * EPS)
+        whitened_gradient = matvec(whitener, gradient)
+        settled = dot(whitened_gradient, whitened_gradient) <= _SETTLED**2 * (
+            2 * np.abs(value) + dot(norms, norms) * EPS
+        )
         solution = replace(solution, converged=solution.converged | (settled & direction.any(-1)))
-    noise = EPS * dot(np.abs(params), norms)
-    return Estimate(problem, solution, informative, whitener, null, aliased, noise, direction)
+    rounding = EPS * dot(np.abs(params), norms)
+    return Estimate(problem, solution, informative, whitener, null, aliased, rounding, direction, nuisance)
 
 
 def refit(estimate: Estimate, block: Block, count: int) -> Array:
@@ -143,8 +175,7 @@ def refit(estimate: Estimate, block: Block, count: int) -> Array:
         block = block.members(0)
         block = block if block.weights is None else block.take(np.flatnonzero(block.weights))
     problem = replace(estimate.problem, rows=LocalRows(block))
-    # The tolerance is far below the noise of resampling.
-    solution = solve(problem, estimate.params.repeat(count, 0), 300, 1e-7)
+    solution = solve(problem, estimate.params.repeat(count, 0), _REFIT_ITERATIONS, _REFIT_TOLERANCE)
     with np.errstate(all="ignore"):
         found = identify(problem, solution)
     # Without its baseline level, a replicate changes the meaning of every parameter in the tie.

@@ -19,10 +19,11 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, dot, inflation, matvec, times, vecmat, weigh
-from nlinfer.core.losses import Loss, Squared
+from nlinfer.core.loss import Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block
+from nlinfer.families.gaussian import Gaussian
 
 #: A step that keeps this fraction of each score leaves its sign beyond doubt.
 _SAFE_FRACTION = 0.5
@@ -51,11 +52,11 @@ class Survey(NamedTuple):
         mean, loss, wanted = problem.mean, problem.loss, information is None
 
         def part(block: Block) -> tuple[Array | float, ...]:
-            eta, x = mean.expand(params, block)
-            terms = loss.expand(block.y, eta)
+            eta, x = mean.value_and_jacobian(params, block)
+            terms = loss.derivatives(block, eta)
             scores = weigh(terms.slope, block.weights)
             weights = weigh(np.ones(1), times(terms.information, block.weights))
-            counted = weigh(np.abs(loss.boundary(block.y)), block.weights) > 0  # type: ignore[arg-type]
+            counted = weigh(np.abs(loss.boundary(block)), block.weights) > 0  # type: ignore[arg-type]
             closeness = np.where(counted, weights / (scores * scores), 0).max(-1)
             return matvec(x, scores), mean.gram(x, weights) if wanted else 0.0, weights.sum(-1), closeness
 
@@ -65,9 +66,9 @@ class Survey(NamedTuple):
 
     def rules_out(self, whitener: Array) -> Array:
         """Mark the members whose Newton step is shorter than every boundary row's Pearson residual."""
-        descent = matvec(whitener, self.gradient)
+        whitened_gradient = matvec(whitener, self.gradient)
         with np.errstate(all="ignore"):
-            short = dot(descent, descent) * self.closeness < _SAFE_FRACTION**2
+            short = dot(whitened_gradient, whitened_gradient) * self.closeness < _SAFE_FRACTION**2
         accurate = inflation(whitener, self.information) < _MOST_INFLATION
         # A column that only rows of vanishing weight use has dropped out of the step.
         faded = self.closeness * self.weight * _FAINT > 1
@@ -82,16 +83,16 @@ def limits(direction: Array, x: Array) -> Array:
 
 def without_separated(mean: Mean, direction: Array, block: Block) -> Block:
     """Give the rows that `direction` separates no weight."""
-    kept = 1.0 - np.abs(limits(direction, mean.expand(direction, block)[1]))
+    kept = 1.0 - np.abs(limits(direction, mean.value_and_jacobian(direction, block)[1]))
     return block._replace(weights=weigh(kept if len(kept) > 1 else kept[0], block.weights))
 
 
 def _vouched(mean: Mean, loss: Loss, params: Array, faint: Array, steps: tuple[Array, ...], block: Block) -> Block:
     """Give no weight to boundary rows that are faint, or whose score any of the Newton `steps` nearly cancels."""
-    eta, x = mean.expand(params, block)
-    terms = loss.expand(block.y, eta)
+    eta, x = mean.value_and_jacobian(params, block)
+    terms = loss.derivatives(block, eta)
     score, information = np.abs(terms.slope), weigh(np.ones(1), terms.information)
-    side = loss.boundary(block.y)
+    side = loss.boundary(block)
     firm = weigh(score * score / information, block.weights) > faint[:, None]
     for step in steps:
         firm &= side * information * vecmat(step, x) < _SAFE_FRACTION * score
@@ -115,18 +116,18 @@ def _unseen_directions(problem: Problem, params: Array, faint: Array) -> Array:
         )
         if (count == before).all():
             break
-        _, gradient, matrix = firm.expand(params)
+        _, gradient, matrix = firm.derivatives(params)
         whitener = firm.factor(params, matrix, free=problem.free)[0]
         steps += (-vecmat(matvec(whitener, gradient), whitener),)
-    return replace(firm, loss=Squared(), rows=firm.rows.transform(_unit_weights)).identified(params)[1]
+    return replace(firm, loss=Gaussian(), rows=firm.rows.transform(_unit_weights)).identified(params)[1]
 
 
-def _pulls(mean: Mean, loss: Loss, unseen: Array, block: Block) -> Array:
+def _moves_toward_boundary(mean: Mean, loss: Loss, unseen: Array, block: Block) -> Array:
     """Return how far each `unseen` direction moves each row toward its boundary, ``(batch, directions, m)``."""
-    x = mean.expand(unseen[:, 0], block)[1]
+    x = mean.value_and_jacobian(unseen[:, 0], block)[1]
     moves = unseen @ x
     moves *= np.abs(moves) > _CANCELLED * (np.abs(unseen) @ np.abs(x))
-    side = np.sign(weigh(loss.boundary(block.y), block.weights))  # type: ignore[arg-type]
+    side = np.sign(weigh(loss.boundary(block), block.weights))  # type: ignore[arg-type]
     return moves * side[..., None, :]
 
 
@@ -135,10 +136,10 @@ def _margin(problem: Problem, unseen: Array, mixture: Array) -> Array:
     mean, loss = problem.mean, problem.loss
 
     def least(block: Block) -> Array:
-        pulls = _pulls(mean, loss, unseen, block)
-        moves = vecmat(mixture, pulls)
-        moves *= np.abs(moves) > _CANCELLED * vecmat(np.abs(mixture), np.abs(pulls))
-        return np.where(pulls.any(-2), moves, np.inf).min(-1)
+        toward = _moves_toward_boundary(mean, loss, unseen, block)
+        moves = vecmat(mixture, toward)
+        moves *= np.abs(moves) > _CANCELLED * vecmat(np.abs(mixture), np.abs(toward))
+        return np.where(toward.any(-2), moves, np.inf).min(-1)
 
     return np.min(list(problem.rows.map(least)), axis=0)
 
@@ -150,13 +151,13 @@ def _widest_separation(problem: Problem, unseen: Array) -> Array:
     mean, loss = problem.mean, problem.loss
 
     def distinct(block: Block) -> Array:
-        pulls = _pulls(mean, loss, unseen[None], block)[0]
-        return np.unique(pulls[:, pulls.any(0)].T, axis=0)
+        toward = _moves_toward_boundary(mean, loss, unseen[None], block)[0]
+        return np.unique(toward[:, toward.any(0)].T, axis=0)
 
-    pulls = np.concatenate(list(problem.rows.map(distinct)))
+    toward = np.concatenate(list(problem.rows.map(distinct)))
     # HiGHS's tolerances are absolute, so give it columns and rows of size one.
-    units = np.where(pulls.any(0), np.abs(pulls).max(0), 1)
-    scaled = pulls / units
+    units = np.where(toward.any(0), np.abs(toward).max(0), 1)
+    scaled = toward / units
     scaled /= np.abs(scaled).max(1, keepdims=True)
     count, size = scaled.shape
     program = optimize.linprog(
@@ -169,7 +170,7 @@ def _widest_separation(problem: Problem, unseen: Array) -> Array:
     if not moved.any():
         return np.zeros(size)
     mixture = program.x[:size] / units
-    return mixture / (pulls[moved] @ mixture).min()
+    return mixture / (toward[moved] @ mixture).min()
 
 
 @np.errstate(all="ignore")

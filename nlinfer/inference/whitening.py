@@ -9,37 +9,43 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import lower_product, times, weigh
-from nlinfer.core.losses import Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
+from nlinfer.families.base import Family
 from nlinfer.inference.estimate import Estimate
 
+#: A leverage above this is one, but for rounding.
+_FITS_ITSELF = 1 - 1e-9
 
-def _whiten(mean: Mean, loss: Loss, params: Array, whitener: Array, block: Block) -> Block:
-    eta, jacobian = mean.expand(params, block)
-    terms = loss.expand(block.y, eta)
+
+def _whiten(mean: Mean, family: Family, params: Array, whitener: Array, block: Block) -> Block:
+    eta, jacobian = mean.value_and_jacobian(params, block)
+    terms = family.derivatives(block, eta)
     weights, score = times(terms.information, block.weights), weigh(terms.slope, block.weights)
     x = lower_product(whitener, jacobian)
     if weights is not None:
         root = np.sqrt(weights)
         x *= root[..., None, :]
         score = np.where(root > 0, score / root, 0)
-    relative = None
-    if loss.bread == "curvature" and terms.curvature is not None:
-        relative = terms.curvature if terms.information is None else terms.curvature / terms.information
-    return Block(-score, x, relative, clusters=block.clusters)
+    whitened_block = Block(-score, x, clusters=block.clusters)
+    curvature = family.curvature(block, eta) if family.observed_bread else None
+    if curvature is None:
+        return whitened_block
+    return whitened_block.with_extras(
+        curvature=curvature if terms.information is None else curvature / terms.information
+    )
 
 
 def whitening(estimate: Estimate) -> Callable[[Block], Block]:
     """Return the function that turns a block of the informative rows into one of `whitened`."""
-    return partial(_whiten, estimate.problem.mean, estimate.problem.loss, estimate.params, estimate.whitener)
+    return partial(_whiten, estimate.problem.mean, estimate.family, estimate.params, estimate.whitener)
 
 
 def whitened(estimate: Estimate) -> Rows:
     """Return the fit as a linear regression with orthonormal columns.
 
     ``y`` holds the Pearson residuals, ``(batch, m)``, and ``x`` the whitened Jacobian, so a row's
-    score is their product. ``weights`` is the bread's curvature over the working weight, if they differ.
+    score is their product. The extra "curvature" is the bread's over the working weight, if they differ.
     """
     return estimate.informative.transform(whitening(estimate))
 
@@ -51,4 +57,4 @@ def leverage(block: Block) -> Array:
 
 def leverage_factor(hat: Array) -> Array:
     """Return 1 / (1 - leverage), and zero for a row that fits itself."""
-    return np.where(hat < 1 - 1e-9, 1 / (1 - hat), 0)
+    return np.where(hat < _FITS_ITSELF, 1 / (1 - hat), 0)

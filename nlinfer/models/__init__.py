@@ -1,1 +1,1 @@
-"""The public models. Each only chooses a mean, a loss and a start."""
+"""The public models. Each reads its data, and chooses a mean and a family."""

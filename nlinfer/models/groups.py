@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,14 @@ from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import LocalRows, Rows
 from nlinfer.core.threads import parallel_map, progress, serial_blas
+from nlinfer.data.frame import PerRow, snapshot
 from nlinfer.errors import DataError
-from nlinfer.formula.frame import snapshot
-from nlinfer.inference.choice import covariance
-from nlinfer.results import Results
+from nlinfer.inference.covariance.base import CovarianceType
+from nlinfer.models.solving import SolvableModel, Start, fit_once
 from nlinfer.results.collection import GroupResults, Outcomes
-from nlinfer.results.options import read_options
-
-if TYPE_CHECKING:
-    from nlinfer.models.base import Model
+from nlinfer.results.options import CovarianceOptions
+from nlinfer.results.parametric import Results
+from nlinfer.solvers.methods import SolverOptions
 
 
 def _batches(counts: Array) -> Iterator[Array]:
@@ -61,9 +59,10 @@ def _stack(rows: LocalRows, order: Array, starts: Array, counts: Array) -> Local
 class GroupFitter:
     """Fits a model to groups of rows, under the keywords of ``fit``."""
 
-    model: Model
-    solving: tuple[Any, ...]
-    covariance: dict[str, Any]
+    model: SolvableModel
+    start_params: Start
+    options: SolverOptions
+    covariance: CovarianceType
 
     def fit(self, rows: Rows) -> tuple[Outcomes, set[str]]:
         """Fit the members of a batch, and name their covariance. A failure is traced to its member by halving."""
@@ -73,7 +72,7 @@ class GroupFitter:
         if sizes.max() < problem.mean.size:
             return failed, set()
         try:
-            found = covariance(self.model._estimate(problem, *self.solving)[0], **self.covariance)
+            found = self.covariance.of(self.model._estimate(problem, self.start_params, self.options).estimate)
         except (DataError, np.linalg.LinAlgError):
             if len(sizes) == 1:
                 return failed, set()
@@ -95,58 +94,33 @@ class GroupFitter:
         return Outcomes.join(parts, np.argsort(np.concatenate(batches))), set().union(*names)
 
 
-def _fit_one(model: Model, by: Any, labels: pd.Index, found: Outcomes, keywords: dict[str, Any], i: int) -> Results:
+def _fit_one(
+    fitter: GroupFitter, by: PerRow, errors: CovarianceOptions, labels: pd.Index, found: Outcomes, i: int
+) -> Results:
     """Fit a group in full, from where its batch left it."""
+    model, start = fitter.model, fitter.start_params
+    if found.nobs[i] < model.problem.mean.size:
+        raise DataError(f"the group {labels[i]!r} has only {found.nobs[i]} rows, fewer than the model's parameters.")
     if found.converged[i] and np.isfinite(found.params[i]).all() and not model.problem.mean.linear:
-        keywords = {**keywords, "start_params": found.params[i]}
-    return model._on(model.sample.select(by, labels[i])).fit(**keywords)
+        start = found.params[i]
+    return fit_once(model._on(model.sample.select(by, labels[i])), start, fitter.options, errors)
 
 
 def fit_by(
-    model: Model,
-    by: Any,
-    method: str | None = None,
-    cov_type: str | None = None,
-    *,
-    cluster: Any = None,
-    cov_kwds: dict[str, Any] | None = None,
-    use_t: bool | None = None,
-    start_params: Any = None,
-    maxiter: int | None = None,
-    tol: float | None = None,
-    **options: Any,
+    model: SolvableModel, by: PerRow, start_params: Start, options: SolverOptions, errors: CovarianceOptions
 ) -> GroupResults:
-    """Fit the model to each group of rows.
-
-    The groups share what the formula learned from all the rows, and `ols_sqrt`'s Y and alpha, so their
-    coefficients compare. A group that fails is reported, and spoils no other.
-
-    Parameters
-    ----------
-    by : str, Series or array
-        The groups' labels.
-    method, cov_type, cluster, cov_kwds, use_t, start_params, maxiter, tol, **options
-        As in `fit`.
-
-    Returns
-    -------
-    GroupResults
-    """
-    model.check_single()
+    """Fit `model` to each group of its rows."""
+    model._check_single()
     # A group's full results are made later, by when the caller may have edited these.
-    by, cluster, cov_kwds, start_params = map(snapshot, (by, cluster, cov_kwds, start_params))
-    shared = {"cov_type": cov_type, "use_t": use_t}
-    keywords = {**shared, "cluster": cluster, "cov_kwds": cov_kwds, "method": method, **options}
-    keywords |= {"start_params": start_params, "maxiter": maxiter, "tol": tol}
-    cluster, settings = read_options(cov_type, cluster, cov_kwds)
-    fitter = GroupFitter(model, (method, start_params, maxiter, tol, options), shared | settings)
+    by, start_params, errors = snapshot(by), snapshot(start_params), errors._replace(cluster=snapshot(errors.cluster))
+    fitter = GroupFitter(model, start_params, options, errors.kind)
     with serial_blas():
-        batches = model.sample.by_group(by, cluster, fitter.fit_all, fitter.fit)
+        batches = model.sample.by_group(by, errors.cluster, fitter.fit_all, fitter.fit)
     labels = batches[0][0].append([labels for labels, _ in batches[1:]])
     order = labels.argsort() if len(batches) > 1 else slice(None)
     outcomes = Outcomes.join([part for _, (part, _) in batches], order)
     labels = labels[order].rename(labels.name or "group")
     names = sorted(set().union(*(names for _, (_, names) in batches)))
     return GroupResults(
-        model, labels, outcomes, partial(_fit_one, model, by, labels, outcomes, keywords), "; ".join(names)
+        model, labels, outcomes, partial(_fit_one, fitter, by, errors, labels, outcomes), "; ".join(names)
     )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
-from nlinfer.core.losses import SqrtSquared, Squared
+from nlinfer.data.frame import Data, PerRow
 from nlinfer.errors import DataError, EstimationWarning, check_positive, warn
+from nlinfer.families.gaussian import Gaussian, SqrtGaussian
+from nlinfer.families.links import SignedSqrt
 from nlinfer.inference.estimate import Estimate
-from nlinfer.models.base import Model
+from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
+from nlinfer.models.parametric import Model
 
 
 class OLS(Model):
-    """Least squares for a mean that is linear in its parameters.
+    """Least squares for a mean that is linear in its parameters, from arrays. `nlinfer.ols` makes one from a formula.
 
     Parameters
     ----------
@@ -19,55 +22,77 @@ class OLS(Model):
         The response.
     exog : array, (n, p)
         The design, with a column of ones if there is to be an intercept.
-    weights : array, optional
-        Inverse variances, which multiply each row's loss. A row of weight zero is absent.
-    subset : array of bool, optional
-        The rows to use.
-    missing : {"drop", "raise"}
-        What to do about incomplete rows.
+    **options
+        As in `nlinfer.ols`.
+
+    Examples
+    --------
+    >>> nlinfer.OLS([1, 3, 4, 8, 9], [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]).fit().params.round(2).tolist()
+    [0.8, 2.1]
     """
 
     title = "Least Squares"
 
-    def __init__(
-        self, endog: Any, exog: Any, *, weights: Any = None, subset: Any = None, missing: str = "drop"
-    ) -> None:
-        self._read(endog, exog, missing, weights=weights, subset=subset)
-        self._make_linear(Squared())
+    def _build(self, inputs: Inputs, rows: RowOptions) -> None:
+        self._build_linear(inputs, rows, Gaussian())
 
 
-class OLSSqrt(Model):
-    """Least squares for the mean ``sgn(z) Y (sqrt(alpha |z| + 1) - 1)`` of a linear predictor z.
-
-    The sum of squares is convex while every ``|y| <= Y``, so any start leads to the one optimum.
+@lists_keywords
+def ols(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = None, missing: str = "drop") -> OLS:
+    """Least squares for a mean that is linear in its parameters.
 
     Parameters
     ----------
-    endog, exog, weights, subset, missing
-        As in `OLS`.
-    bound : float, optional
-        Y. By default ``max|y|``, the most curved link that keeps the guarantee. Coefficients are defined
-        at a given Y, so set it to compare data sets.
-    alpha : float, optional
-        Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
+    formula : str
+        The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
+    data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    weights : str, Series or array, optional
+        Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+    subset : str, Series or array, optional
+        The rows to use: booleans, or row labels.
+    missing : {"drop", "raise"}
+        What to do about incomplete rows.
+
+    Returns
+    -------
+    OLS
+        The model. Its ``fit`` gives the results.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("trees")
+    >>> nlinfer.ols("Volume ~ Girth + Height", data).fit().params.round(2).tolist()
+    [-57.99, 4.71, 0.34]
+    """
+    return OLS.from_formula(formula, data, weights=weights, subset=subset, missing=missing)
+
+
+class OLSSqrt(Model):
+    """Least squares through the signed square root, from arrays. `nlinfer.ols_sqrt` makes one from a formula.
+
+    Parameters
+    ----------
+    endog : array, (n,)
+        The response.
+    exog : array, (n, p)
+        The design, with a column of ones if there is to be an intercept.
+    **options
+        As in `nlinfer.ols_sqrt`.
+
+    Examples
+    --------
+    >>> nlinfer.OLSSqrt([1, 3, 4, 8, 9], [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]).fit().params.round(2).tolist()
+    [0.6, 3.13]
     """
 
     title = "Square-Root Least Squares"
 
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        *,
-        bound: float | None = None,
-        alpha: float | None = None,
-        weights: Any = None,
-        subset: Any = None,
-        missing: str = "drop",
+    def _build(
+        self, inputs: Inputs, rows: RowOptions, *, bound: float | None = None, alpha: float | None = None
     ) -> None:
         check_positive("bound", bound)
         check_positive("alpha", alpha)
-        self._read(endog, exog, missing, weights=weights, subset=subset)
+        self._build_linear(inputs, rows, Gaussian())
         largest = max(map(abs, self.sample.span))
         if not (bound or largest):
             raise DataError(
@@ -76,23 +101,72 @@ class OLSSqrt(Model):
         self.bound = float(bound or largest)
         self.alpha = float(alpha or 2 / self.bound)
         self.convex = self.bound >= largest
-        self._make_linear(SqrtSquared(self.bound, self.alpha))
+        self.problem = replace(self.problem, loss=SqrtGaussian(link=SignedSqrt(self.bound, self.alpha)))
         if not self.convex:
             warn(
                 f"bound={self.bound:g} is below max|y| = {largest:g}, so the fit may not be the global optimum.",
                 EstimationWarning,
             )
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         return {"Y (bound)": self.bound, "alpha": self.alpha, "Convex": "yes" if self.convex else "NO"}
 
-    def _solve(self, *arguments: Any) -> tuple[Estimate, tuple[str, ...]]:
-        guarantee = (
+    def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
+        return [
             "Every |y| is within Y, so the optimum is global."
             if self.convex
-            else "Some |y| exceed Y, so convexity is not guaranteed."
-        )
-        meaning = (
-            f"Coefficients are defined at Y = {self.bound:g}: to compare data sets, set bound= or use get_margeff()."
-        )
-        return super()._solve(*arguments)[0], (guarantee, meaning)
+            else "Some |y| exceed Y, so convexity is not guaranteed.",
+            f"Coefficients are defined at Y = {self.bound:g}: to compare data sets, set bound= or use get_margeff().",
+        ]
+
+
+@lists_keywords
+def ols_sqrt(
+    formula: str,
+    data: Data,
+    *,
+    bound: float | None = None,
+    alpha: float | None = None,
+    weights: PerRow = None,
+    subset: PerRow = None,
+    missing: str = "drop",
+) -> OLSSqrt:
+    """Least squares for the mean ``sgn(z) Y (sqrt(alpha |z| + 1) - 1)`` of a linear predictor z.
+
+    The sum of squares is convex while every ``|y| <= Y``, so any start leads to the one optimum.
+
+    Parameters
+    ----------
+    formula : str
+        The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
+    data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    bound : float, optional
+        Y. By default ``max|y|``, the most curved link that keeps the guarantee. Coefficients are defined
+        at a given Y, so set it to compare data sets.
+    alpha : float, optional
+        Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
+    weights : str, Series or array, optional
+        Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+    subset : str, Series or array, optional
+        The rows to use: booleans, or row labels.
+    missing : {"drop", "raise"}
+        What to do about incomplete rows.
+
+    Returns
+    -------
+    OLSSqrt
+        The model. Its ``fit`` gives the results.
+
+    References
+    ----------
+    Gokcesu, K. and Gokcesu, H. A Note on Nonlinear Regression Under L2 Loss.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("engel")
+    >>> nlinfer.ols_sqrt("foodexp ~ income", data).fit().convex
+    True
+    """
+    return OLSSqrt.from_formula(
+        formula, data, bound=bound, alpha=alpha, weights=weights, subset=subset, missing=missing
+    )

@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.algebra import Call
 from nlinfer.core.curves import Expression, Submodels
-from nlinfer.core.losses import Absolute, Binomial, Huber, Loss, Poisson, Quantile, Squared
 from nlinfer.core.means import Mean
+from nlinfer.core.nuisance import Nuisance
 from nlinfer.core.problem import Problem
+from nlinfer.data.frame import Data, PerRow, unknown_name
 from nlinfer.errors import DataError, InputError, check_choice, listing
-from nlinfer.formula.curves import CurveFormula, describe_variance, read_variance
-from nlinfer.formula.expression import write
-from nlinfer.formula.frame import unknown_name
-from nlinfer.formula.reader import Formula, frame_arrays
+from nlinfer.families import NAMED
+from nlinfer.families.base import Family
+from nlinfer.families.support import Support
+from nlinfer.formula.expressions.curves import CurveFormula
+from nlinfer.formula.expressions.syntax import write_expression
+from nlinfer.formula.expressions.variance import read_variance
 from nlinfer.inference.estimate import Estimate, identify
-from nlinfer.models.base import Model
 from nlinfer.models.function import by_column, function_curve, parameter_names
+from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
+from nlinfer.models.parametric import Model
+from nlinfer.models.solving import Start
+from nlinfer.samples.specification import frame_arrays
 from nlinfer.solvers import methods
-from nlinfer.solvers.curves import fit_curve
-from nlinfer.solvers.spread import learn_cutoff, learn_variance
-from nlinfer.solvers.starts import find_start, lift
+from nlinfer.solvers.curve import fit_curve
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.methods import SolverOptions
+from nlinfer.solvers.starts.find import find_start, lift
 
-# Huber's cutoff is a placeholder until the fit learns it.
-_LOSSES = {"l2": Squared(), "lad": Absolute(), "huber": Huber(1.0), "poisson": Poisson(), "binomial": Binomial()}
-_SUPPORTS = {"poisson": "counts", "binomial": "proportions"}
-
-
-@dataclass(frozen=True)
-class WeightedEstimate(Estimate):
-    """An estimate under a variance function, with each member's `settings` of it."""
-
-    settings: Array
+#: A lower and an upper bound, with None for no limit.
+Interval = tuple[float | None, float | None]
 
 
 def _numbers(role: str, values: Any) -> dict[str, float]:
@@ -62,11 +62,20 @@ def _interval(name: str, pair: Any) -> tuple[float, float]:
     return low, high
 
 
-class NLS(Model):
-    """Nonlinear regression. `nlinfer.nls` makes one from a formula such as ``"y ~ a * exp(-k * x)"``.
+def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Family:
+    """Return the family that `loss` is or names, having checked that it takes the other options."""
+    if not isinstance(loss, Family):
+        check_choice("loss", loss, NAMED)
+    family = loss if isinstance(loss, Family) else NAMED[loss]
+    if variance is not None and not family.quadratic:
+        raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
+    if "trials" in rows.per_row and "trials" not in family.support.roles:
+        raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
+    return family
 
-    In a formula, the names that are not columns are the parameters. The curve is always the mean of
-    the response (or its quantile), whatever the loss.
+
+class NLS(Model):
+    """Nonlinear regression on a Python function. `nlinfer.nls` makes one from a formula.
 
     Parameters
     ----------
@@ -77,84 +86,77 @@ class NLS(Model):
     func : callable
         ``func(x, *params)``, as for `scipy.optimize.curve_fit`. A row's value may depend on that row only.
     start : dict or sequence, optional
-        Starting values for some or all of the parameters. The rest are searched for.
-    bounds : dict, optional
-        Lower and upper limits, with None for no limit: ``{"K": (0, None)}``.
-    fixed : dict, optional
-        Values at which to hold parameters, which then leave the results.
-    params : dict, optional
-        For a formula, linear sub-models of its parameters: ``{"Vm": "~ state"}``.
-    loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a loss from `nlinfer.losses`
-    variance : {"power", "const_power"} or str, optional
-        How the variance grows with the mean, such as ``"mu**2"``. For the "l2" loss only.
-    trials : array, optional
-        For the "binomial" loss, the number of trials behind each row's successes.
-    weights, subset, missing
-        As in `OLS`.
+    **options
+        As in `nlinfer.nls`, except ``params``.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("puromycin")
+    >>> nlinfer.NLS(data.rate, data.conc, lambda x, top, half: top * x / (half + x)).fit().params.round(2).tolist()
+    [190.81, 0.06]
     """
 
     title = "Nonlinear Regression"
+    roles = ("trials", *Model.roles)
     convex = False
 
     def __init__(
         self,
-        endog: Any,
-        exog: Any,
-        func: Callable[..., Any] | None = None,
-        start: Any = None,
+        endog: ArrayLike,
+        exog: ArrayLike,
+        func: Callable[..., ArrayLike] | None = None,
+        start: Start = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(endog, exog, func=func, start=start, **options)
+
+    def _build(
+        self,
+        inputs: Inputs,
+        rows: RowOptions,
         *,
-        bounds: Mapping[str, Any] | None = None,
+        func: Callable[..., ArrayLike] | None = None,
+        start: Start = None,
+        bounds: Mapping[str, Interval] | None = None,
         fixed: Mapping[str, float] | None = None,
         params: Mapping[str, str] | None = None,
-        loss: str | Loss = "l2",
+        loss: str | Family = "l2",
         variance: str | None = None,
-        trials: Any = None,
-        weights: Any = None,
-        subset: Any = None,
-        missing: str = "drop",
     ) -> None:
-        self._choose_loss(loss, variance, trials)
+        family = _family(loss, variance, rows)
         for role, value, example in (("bounds", bounds, "{'k': (0, None)}"), ("params", params, "{'a': '~ group'}")):
             if not isinstance(value, Mapping | None):
                 raise InputError(f"{role} must be a dict by parameter, such as {example}; got {value!r}.")
         self.func, self.fixed, self._submodels = func, _numbers("fixed", fixed), dict(params or {})
+        self.variance, self._variance = variance, None if variance is None else read_variance(variance)
         self._intervals = {name: _interval(name, pair) for name, pair in (bounds or {}).items()}
-        options = {"trials": trials, "weights": weights, "subset": subset}
-        support = _SUPPORTS.get(self._loss.name, "real")
-        if isinstance(endog, Formula):
-            named = start.keys() if isinstance(start, Mapping | pd.Series) else ()
-            declared = {*named, *self.fixed, *self._intervals, *self._submodels}
-            formula = CurveFormula(endog.text, endog.scope, self._submodels, self.fixed, declared)
-            self._read(formula, exog, missing, support, **options)
-            self._written, curve = formula.reading
-            self._name_parameters(curve.parameters)
-            mean: Mean = self._with_submodels(curve) if params else curve
+        if isinstance(inputs, FormulaInputs):
+            mean = self._from_formula(inputs, rows, family.support, start)
         else:
-            if params:
-                raise InputError("params= needs a formula. Write the curve as one, and call nls.")
-            arguments, transposed = parameter_names(func, start), by_column(endog, exog)  # type: ignore[arg-type]
-            self._read(*frame_arrays(endog, exog, transposed), missing, support, **options)
-            mean = self._from_function(exog, transposed, arguments, start)
-        self.problem = Problem(mean, self._loss, self.sample.rows)
+            mean = self._from_function(inputs, rows, family.support, start)
+        self.problem = Problem(mean, family, self.sample.rows)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
 
-    def _choose_loss(self, loss: str | Loss, variance: str | None, trials: Any) -> None:
-        if not isinstance(loss, Huber | Quantile):
-            check_choice("loss", loss, _LOSSES)
-        self._loss, self._learns_cutoff = loss if isinstance(loss, Loss) else _LOSSES[loss], loss == "huber"
-        if variance is not None and loss != "l2":
-            raise InputError(f"variance= needs loss='l2', and the loss is {self._loss.name!r}. Use weights= instead.")
-        if trials is not None and loss != "binomial":
-            raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
-        self.variance, self._variance = variance, None if variance is None else read_variance(variance)
+    def _from_formula(self, inputs: FormulaInputs, rows: RowOptions, support: Support, start: Start) -> Mean:
+        named = start.keys() if isinstance(start, Mapping | pd.Series) else ()
+        declared = {*named, *self.fixed, *self._intervals, *self._submodels}
+        formula = CurveFormula(inputs.formula, inputs.scope, self._submodels, self.fixed, declared)
+        self._read(formula, inputs.data, rows, support)
+        self._written, curve = formula.reading
+        self._name_parameters(curve.parameters)
+        return self._with_submodels(curve) if self._submodels else curve
 
     def _name_parameters(self, parameters: tuple[str, ...]) -> None:
         self._parameters, self.exog_names = parameters, list(parameters)
         self.terms = {name: slice(j, j + 1) for j, name in enumerate(parameters)}
 
-    def _from_function(self, exog: Any, transposed: bool, arguments: list[str], start: Any) -> Mean:
-        assert self.func is not None
+    def _from_function(self, inputs: ArrayInputs, rows: RowOptions, support: Support, start: Start) -> Mean:
+        if self._submodels:
+            raise InputError("params= needs a formula. Write the curve as one, and call nls.")
+        func, exog = cast(Callable[..., ArrayLike], self.func), inputs.exog
+        arguments, transposed = parameter_names(func, start), by_column(inputs.endog, exog)
+        self._read(*frame_arrays(inputs.endog, exog, transposed), rows, support)
         for name in self.fixed.keys() - set(arguments):
             raise InputError("in fixed=, " + unknown_name(name, arguments, "parameter"))
         self._name_parameters(tuple(name for name in arguments if name not in self.fixed))
@@ -164,7 +166,7 @@ class NLS(Model):
         x = self.sample.rows.sample(64).whole().x
         given = self._named("start", start)
         first = np.array([given.get(name, np.nan) for name in self.exog_names])
-        return function_curve(self.func, exog, transposed, held, x, first)
+        return function_curve(func, exog, transposed, held, x, first)
 
     def _with_submodels(self, curve: Expression) -> Submodels:
         design, self._probe = self.sample.reader.design, self.sample.exemplars().x
@@ -241,8 +243,19 @@ class NLS(Model):
         values : dict, optional
             Texts to put in for parameters. One that has a sub-model keeps its name.
         latex : bool
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> res = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit()
+        >>> res.model.equation({"K": "0.06"})
+        'Vm * conc / (0.06 + conc)'
         """
-        return write(
+        return write_expression(
             self._written, {name: f"{value:g}" for name, value in self.fixed.items()} | dict(values or {}), latex
         )
 
@@ -251,9 +264,9 @@ class NLS(Model):
         submodels = [f"{name} ~ {text.rpartition('~')[2].strip()}" for name, text in self._submodels.items()]
         return ", ".join([super().description, *submodels, *(f"{name} = {at:g}" for name, at in self.fixed.items())])
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         facts = {
-            "Loss": f"quantile {self._loss.q:g}" if type(self._loss) is Quantile else self._loss.name,
+            "Loss": self.family.name,
             "Columns": ", ".join(self.sample.reader.design.inputs),
             "Parameters": ", ".join(self._parameters),
             "Fixed": ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items()),
@@ -261,71 +274,127 @@ class NLS(Model):
         }
         return {name: value for name, value in facts.items() if value}
 
-    def relative_variance(self, estimate: Estimate, mean: Array) -> Array | float:
-        if self._variance is None or not isinstance(estimate, WeightedEstimate):
-            return 1.0
-        return self._variance.at(estimate.settings, np.asarray(mean)[None])[0]
+    def _predictor_text(self, params: pd.Series) -> str:
+        return self.equation({name: f"{value:.5g}" for name, value in params.items()})
 
-    def _solve(
-        self,
-        problem: Problem,
-        method: str | None,
-        start_params: Any,
-        maxiter: int | None,
-        tol: float | None,
-        options: dict[str, Any],
-    ) -> tuple[Estimate, tuple[str, ...]]:
+    def _nuisance(self) -> Nuisance | None:
+        return self._variance or super()._nuisance()
+
+    def _optimum(self, problem: Problem, start_params: Start, options: SolverOptions) -> tuple[Solution, list[str]]:
         given = self._guess if start_params is None else self._values("start_params", start_params)
-        guess, notes = np.tile(given, (len(problem.rows.sizes), 1)), []
-        single, learns = len(guess) == 1, self._learns_cutoff or self._variance is not None
-        named = method is not None or bool(options)
-        if learns or not named:
-            # Huber's fit starts from the median's, which needs no scale and resists the same outliers.
-            first = replace(problem, loss=Absolute()) if self._learns_cutoff else problem
-            solution, searched, other = fit_curve(first, guess, maxiter, tol)
-            if single and not np.isfinite(solution.value[0]):
-                raise DataError(self._undefined_message(problem))
-            if single and searched[0] and not np.isnan(given).any():
-                notes.append("The given start led to no sound fit, so a better one was searched for.")
-        settings = None
-        if self._learns_cutoff:
-            problem, solution = learn_cutoff(problem, solution, maxiter, tol)
-        elif self._variance is not None:
-            problem, solution, settings = learn_variance(problem, solution, self._variance, maxiter, tol)
-            if single and not np.isfinite(solution.value[0]):
-                raise DataError(
-                    f"variance={self.variance!r} is not positive at every fitted mean, as where a mean is zero, so "
-                    "some rows would have infinite weight. Use variance='const_power', or leave those rows out."
-                )
-        if named:
-            start = find_start(problem, guess, 400)[0] if np.isnan(given).any() else guess
-            solution = methods.run(problem, method or methods.default_method(problem), start, maxiter, tol, **options)
-        estimate = identify(problem, solution)
-        if settings is not None:
-            estimate = WeightedEstimate(**vars(estimate), settings=settings)
-        if single:
-            notes += self._notes(estimate, None if named or learns else other[0])
-        return estimate, tuple(notes)
+        guess, complete = np.tile(given, (len(problem.rows.sizes), 1)), not np.isnan(given).any()
+        if options.named:
+            start = guess if complete else find_start(problem, guess, thresholds.SEARCH_ROWS[0])[0]
+            return methods.run(problem, start, options), []
+        solution, searched, other = fit_curve(problem, guess, options.maxiter, options.tol)
+        if len(guess) > 1:
+            return solution, []
+        if not np.isfinite(solution.value[0]):
+            raise DataError(self._undefined_message(problem))
+        remarks = (
+            ["The given start led to no sound fit, so a better one was searched for."]
+            if searched[0] and complete
+            else []
+        )
+        if np.isfinite(other).all() and self._nuisance() is None and not identify(problem, solution).undefined.any():
+            remarks.append(self._other_labelling(solution.params[0], other[0]))
+        return solution, remarks
+
+    def _other_labelling(self, params: Array, other: Array) -> str:
+        changed = np.flatnonzero(np.abs(other - params) > 1e-2 * np.abs(params))
+        start = ", ".join(f"{self.exog_names[j]!r}: {other[j]:.4g}" for j in changed)
+        return f"Another labelling gives the same curve; start={{{start}}} selects it."
 
     def _undefined_message(self, problem: Problem) -> str:
-        where = "its mean is not a valid rate or probability" if problem.loss.known_scale else "it is NaN or infinite"
+        where = (
+            "its mean is not a valid rate or probability"
+            if problem.loss.restricts_predictor
+            else "it is NaN or infinite"
+        )
         return (
             f"no values of {listing(self._parameters)} were found at which the curve can be fitted: {where} in some "
             "row. Check for log, sqrt or division at zero or negative data, and check the bounds, or give start=."
         )
 
-    def _notes(self, estimate: Estimate, other: Array | None) -> list[str]:
-        """Say what was learned besides the parameters, which of them sit on a bound, and what else fits equally."""
-        notes, problem, params = [], estimate.problem, estimate.params[0]
-        if self._learns_cutoff and isinstance(problem.loss, Huber):
-            notes.append(f"Huber's cutoff is {problem.loss.cutoff:.4g}: 1.345 robust standard deviations.")
-        if self._variance is not None and isinstance(estimate, WeightedEstimate):
-            notes.append(f"The variance is proportional to {describe_variance(self._variance, estimate.settings[0])}.")
-        if problem.bounds is not None and (held := (params == problem.bounds).any(0)).any():
+    def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
+        notes, bounds = super()._notes(estimate, remarks), estimate.problem.bounds
+        if bounds is not None and (held := (estimate.params[0] == bounds).any(0)).any():
             names = listing(np.array(self.exog_names, object)[held])
             notes.append(f"The estimate of {names} is on a bound. Its interval stops there, and its test is cautious.")
-        if other is not None and np.isfinite(other).all() and not estimate.undefined.any():
-            changed = np.flatnonzero(np.abs(other - params) > 1e-2 * np.abs(params))
-            start = ", ".join(f"{self.exog_names[j]!r}: {other[j]:.4g}" for j in changed)
-            notes.append(f"Another labelling gives the same curve; start={{{start}}} selects it.")
         return notes
+
+
+@lists_keywords
+def nls(
+    formula: str,
+    data: Data,
+    *,
+    start: Start = None,
+    bounds: Mapping[str, Interval] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    params: Mapping[str, str] | None = None,
+    loss: str | Family = "l2",
+    variance: str | None = None,
+    trials: PerRow = None,
+    weights: PerRow = None,
+    subset: PerRow = None,
+    missing: str = "drop",
+) -> NLS:
+    """Nonlinear regression: any curve, under any loss, with or without starting values.
+
+    The curve is the mean of the response, or its quantile, unless the loss is a family with a link.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ a * exp(-k * x)"``. The names that are not columns are the parameters.
+    data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    start : dict or sequence, optional
+        Starting values for some or all of the parameters. The rest are searched for.
+    bounds : dict, optional
+        Lower and upper limits, with None for no limit: ``{"K": (0, None)}``.
+    fixed : dict, optional
+        Values at which to hold parameters, which then leave the results.
+    params : dict, optional
+        Linear sub-models of parameters: ``{"Vm": "~ state"}``.
+    loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a family from `nlinfer.families`
+    variance : {"power", "const_power"} or str, optional
+        How the variance grows with the mean, such as ``"mu**2"``. For the "l2" loss only.
+    trials : str, Series or array, optional
+        For the "binomial" loss, the number of trials behind each row's successes.
+    weights : str, Series or array, optional
+        They multiply each row's loss. A row of weight zero is absent.
+    subset : str, Series or array, optional
+        The rows to use: booleans, or row labels.
+    missing : {"drop", "raise"}
+        What to do about incomplete rows.
+
+    Returns
+    -------
+    NLS
+        The model. Its ``fit`` gives the results.
+
+    References
+    ----------
+    Bates, D. M. and Watts, D. G. (1988). Nonlinear Regression Analysis and Its Applications. Wiley.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("puromycin")
+    >>> nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit().params.round(2).tolist()
+    [190.81, 0.06]
+    """
+    return NLS.from_formula(
+        formula,
+        data,
+        start=start,
+        bounds=bounds,
+        fixed=fixed,
+        params=params,
+        loss=loss,
+        variance=variance,
+        trials=trials,
+        weights=weights,
+        subset=subset,
+        missing=missing,
+    )

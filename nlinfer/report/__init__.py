@@ -1,1 +1,1 @@
-"""Summaries, tables and plots: the only importer of matplotlib."""
+"""Summaries, tables and plots, of anything that meets the protocols in `protocols`."""

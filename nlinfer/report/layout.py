@@ -152,7 +152,19 @@ class Document(Printable):
         self.notes = [escape.one_line(note) for note in notes]
 
     def as_text(self) -> str:
-        """Return plain text."""
+        """Return plain text.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> "Girth" in res.summary().as_text()
+        True
+        """
         width = max(self._width, *(table.as_text().index("\n") for table in self.tables))
         lines = [self.title.center(width).rstrip()] if self.title else []
         for i, table in enumerate(self.tables):
@@ -162,14 +174,38 @@ class Document(Printable):
         return "\n".join(lines)
 
     def as_html(self) -> str:
-        """Return HTML."""
+        """Return HTML.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> res.summary().as_html()[:4]
+        '<div'
+        """
         title = [f"<p><strong>{escape.html(self.title)}</strong></p>"] if self.title else []
         notes = "<br>\n".join(map(escape.html, self.notes))
         tables = [table.as_html() for table in self.tables]
         return "\n".join([f'<div class="{_NO_MATH}">', *title, *tables, f"<p>{notes}</p>", "</div>"])
 
     def as_latex(self) -> str:
-        """Return LaTeX for the body of a document that loads the booktabs package."""
+        """Return LaTeX for the body of a document that loads the booktabs package.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> "toprule" in res.summary().as_latex()
+        True
+        """
         title = [f"\\textbf{{{escape.latex(self.title)}}}"] if self.title else []
         notes = "\\par\n".join(map(escape.latex, self.notes))
         # In a box, a table that is too wide spreads into both margins.
@@ -178,12 +214,36 @@ class Document(Printable):
         return f"\\begin{{center}}\\small\\setlength{{\\tabcolsep}}{{4pt}}\n{body}\n\\end{{center}}"
 
     def as_markdown(self) -> str:
-        """Return Markdown."""
+        """Return Markdown.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> res.summary().as_markdown().splitlines()[0]
+        '**Least Squares Results**'
+        """
         title = [f"**{escape.markdown(self.title.strip())}**"] if self.title else []
         return "\n\n".join([*title, *(table.as_markdown() for table in self.tables), *map(escape.markdown, self.notes)])
 
     def as_csv(self) -> str:
-        """Return comma-separated values, none of which a spreadsheet takes for a formula."""
+        """Return comma-separated values, none of which a spreadsheet takes for a formula.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> "Girth," in res.summary().as_csv()
+        True
+        """
         title = [[self.title]] if self.title else []
         return _csv([*title, *self._values(), *([note] for note in self.notes)])
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nlinfer.errors import MissingMethodError
 from nlinfer.report import numbers
-from nlinfer.report.equation import equation
 from nlinfer.report.layout import Document, Grid
-
-if TYPE_CHECKING:
-    from nlinfer.results.intervals import Intervals
+from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A longer fact would stretch its table, so it is written as a note.
 _LONGEST_FACT = 40
@@ -31,13 +29,6 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "llf": ("Log-Likelihood", "{:.2f}".format),
     "aic": ("AIC", "{:.2f}".format),
     "bic": ("BIC", "{:.2f}".format),
-}
-_OBJECTIVES = {
-    "l2": "Sum of squares",
-    "lad": "Sum of |resid|",
-    "quantile": "Check loss",
-    "poisson": "Deviance",
-    "binomial": "Deviance",
 }
 
 
@@ -122,26 +113,30 @@ class Summary(Document):
         super().__init__(title, tables, [*left_notes, *right_notes, *notes])
 
 
-def is_least_squares(results: Any) -> bool:
-    """Return whether a fit's `rsquared` is the usual one, and not a pseudo R-squared."""
-    return bool(results.model.problem.loss.name == "l2")
+def measure(results: object, name: str) -> Any:
+    """Return a fit's attribute, or NaN if this kind of fit, or its family, has none."""
+    try:
+        return getattr(results, name, np.nan)
+    except MissingMethodError:
+        return np.nan
 
 
-def measures(results: Any, names: Iterable[str]) -> dict[str, str]:
+def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     """Return the text, by label, of those of the named `MEASURES` that a fit has."""
-    labels = {"objective": _OBJECTIVES.get(results.model.problem.loss.name, "Objective")}
-    if not is_least_squares(results):
+    family = results.model.family
+    labels = {"objective": family.objective_label}
+    if not family.has_rsquared:
         labels |= {"rsquared": "Pseudo R-squ.", "rsquared_adj": ""}
     texts = {}
     for name in names:
         label, write = MEASURES[name]
-        label, value = labels.get(name, label), getattr(results, name, None)
+        label, value = labels.get(name, label), measure(results, name)
         if label and not pd.isna(value):
             texts[label] = write(value)
     return texts
 
 
-def summarize(results: Intervals, alpha: float) -> Summary:
+def summarize(results: Inferred, alpha: float) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
     left = {
@@ -149,17 +144,17 @@ def summarize(results: Intervals, alpha: float) -> Summary:
         "Model": type(model).__name__,
         "Method": results.method,
         "Converged": "yes" if results.converged else "NO",
-        **measures(results, ["nobs"]),
+        **measure_texts(results, ["nobs"]),
         "Rows dropped": model.sample.dropped,
-        **measures(results, ["df_resid", "df_model", "cov_type"]),
+        **measure_texts(results, ["df_resid", "df_model", "cov_type"]),
     }
     right = {
-        **measures(results, ["rsquared", "rsquared_adj", "objective", "llf", "aic", "bic"]),
+        **measure_texts(results, ["rsquared", "rsquared_adj", "objective", "llf", "aic", "bic"]),
         **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
         **model.facts(),
     }
     notes = [
-        f"Fitted equation: {equation(model, results.params[~results.estimate.aliased[0]])}",
+        f"Fitted equation: {model.fitted_equation(results.params[~covariance.aliased[0]])}",
         f"Covariance: {covariance.description}.",
         f"Reference distribution: {covariance.freedom.description}.",
         *results.notes,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ import pandas as pd
 from nlinfer.errors import InputError, check_choice, check_fraction, listing
 from nlinfer.report import numbers
 from nlinfer.report.layout import Document, Grid
-from nlinfer.report.summary import MEASURES, measures
+from nlinfer.report.protocols import Inferred, Tabulated
+from nlinfer.report.summary import MEASURES, measure_texts
 
 _COLUMNS = ["estimate", "std_error", "pvalue", "ci_lower", "ci_upper"]
 _STARS = (0.1, 0.05, 0.01)
@@ -27,7 +28,19 @@ class Comparison(Document):
         self._frame, self._statistics = frame, statistics
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the unrounded numbers: for each fit, estimate, std_error, pvalue, ci_lower and ci_upper."""
+        """Return the unrounded numbers: for each fit, estimate, std_error, pvalue, ci_lower and ci_upper.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> nlinfer.table(res).to_frame().shape
+        (3, 5)
+        """
         return self._frame.copy()
 
     def _values(self) -> list[list[str]]:
@@ -48,7 +61,7 @@ def _each(argument: str, value: Any, count: int) -> list[Any]:
     return list(value)
 
 
-def _named_fits(results: Any, names: Sequence[str] | None) -> dict[str, Any]:
+def _named_fits(results: Any, names: Sequence[str] | None) -> dict[str, Tabulated]:
     if hasattr(results, "keys"):
         names = list(results.keys()) if names is None else names
         results = [results[key] for key in results.keys()]  # noqa: SIM118 (not every such object is iterable)
@@ -68,11 +81,11 @@ def _named_fits(results: Any, names: Sequence[str] | None) -> dict[str, Any]:
     return named
 
 
-def _has_errors(fit: Any) -> bool:
+def _has_errors(fit: Tabulated) -> TypeGuard[Inferred]:
     return hasattr(fit, "covariance")
 
 
-def _coefficients(fit: Any, exp: bool, alpha: float) -> pd.DataFrame:
+def _coefficients(fit: Tabulated, exp: bool, alpha: float) -> pd.DataFrame:
     frame = (fit.to_frame(alpha) if _has_errors(fit) else fit.params.to_frame("estimate")).reindex(columns=_COLUMNS)
     if exp:
         located = ["estimate", "ci_lower", "ci_upper"]
@@ -82,7 +95,7 @@ def _coefficients(fit: Any, exp: bool, alpha: float) -> pd.DataFrame:
     return frame
 
 
-def _derived(fits: list[Any], derived: Mapping[str, Any], alpha: float) -> list[pd.DataFrame]:
+def _derived(fits: list[Tabulated], derived: Mapping[str, Any], alpha: float) -> list[pd.DataFrame]:
     """Return each fit's derived rows. One that lacks an expression's parameters goes without that row."""
     frames = [pd.DataFrame(columns=_COLUMNS, dtype=float) for _ in fits]
     for name, expressions in derived.items():
@@ -90,7 +103,7 @@ def _derived(fits: list[Any], derived: Mapping[str, Any], alpha: float) -> list[
         for fit, frame, expression in zip(fits, frames, _each(repr(name), expressions, len(fits)), strict=True):
             if expression is not None and _has_errors(fit):
                 try:
-                    frame.loc[name] = fit.derive(value=expression, alpha=alpha).loc["value", _COLUMNS]
+                    frame.loc[name] = fit.derive({"value": expression}, alpha=alpha).loc["value", _COLUMNS]
                 except InputError as error:
                     refusal = error
         if not any(name in frame.index for frame in frames):
@@ -109,7 +122,7 @@ def _cells(row: pd.Series, has_errors: bool, show: str | None, stars: bool, digi
     return estimate, f"[{lower}, {upper}]" if show == "ci" else f"({numbers.number(row['std_error'], digits)})"
 
 
-def _statistics(fits: list[Any], stats: Sequence[str] | None, rows: Mapping[str, Any]) -> list[list[str]]:
+def _statistics(fits: list[Tabulated], stats: Sequence[str] | None, rows: Mapping[str, Any]) -> list[list[str]]:
     kinds = {
         "Dep. Variable": [fit.model.endog_names for fit in fits],
         "Model": [type(fit.model).__name__ for fit in fits],
@@ -119,7 +132,7 @@ def _statistics(fits: list[Any], stats: Sequence[str] | None, rows: Mapping[str,
         ("nobs", "rsquared", "aic", "cov_type") if stats is None else [stats] if isinstance(stats, str) else stats
     ):
         check_choice("statistic", name, MEASURES)
-        found = [measures(fit, [name]) for fit in fits]
+        found = [measure_texts(fit, [name]) for fit in fits]
         labels = dict.fromkeys(label for texts in found for label in texts)
         lines += [[label, *(texts.get(label, "") for texts in found)] for label in labels]
     for label, cells in rows.items():
@@ -128,7 +141,7 @@ def _statistics(fits: list[Any], stats: Sequence[str] | None, rows: Mapping[str,
     return lines
 
 
-def _notes(fits: dict[str, Any], exps: list[bool], show: str | None, stars: bool, alpha: float) -> list[str]:
+def _notes(fits: dict[str, Tabulated], exps: list[bool], show: str | None, stars: bool, alpha: float) -> list[str]:
     responses = {fit.model.endog_names for fit in fits.values()}
     notes = [f"Dep. Variable: {responses.pop()}."] if len(responses) == 1 else []
     if show and any(map(_has_errors, fits.values())):
@@ -207,6 +220,13 @@ def table(
     -------
     Comparison
         With ``as_text``, ``as_markdown``, ``as_html``, ``as_latex``, ``as_csv`` and ``to_frame``.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("trees")
+    >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+    >>> nlinfer.table([nlinfer.ols("Volume ~ Girth", data).fit(), res]).to_frame().shape
+    (3, 10)
     """
     check_choice("show", show, ("auto", "se", "ci", None))
     check_choice("digits", digits, range(1, 16))

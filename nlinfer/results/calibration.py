@@ -8,98 +8,70 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from nlinfer.core import Array
-from nlinfer.core.losses import Binomial
 from nlinfer.errors import DataError, EstimationWarning, FormulaError, InputError, check_choice, listing, warn
-from nlinfer.formula.new import ROLES, NewRows
-from nlinfer.inference import calibration
+from nlinfer.inference.intervals import calibration
 from nlinfer.inference.prediction import fitted_mean
-from nlinfer.results.estimates import Estimates
+from nlinfer.results.fit import Fit
 from nlinfer.results.prediction import Prediction
+from nlinfer.samples.new_rows import NewRows
+from nlinfer.samples.roles import ROLES
+from nlinfer.samples.sample import Sample
 
 
-class Calibration(Estimates):
-    """The inverse prediction of `Results`."""
+def _calibration_inputs(sample: Sample, x: str | None, at: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the input to solve for, and a value for each of the others."""
+    inputs, columns = sample.reader.design.inputs, sample.table.columns
+    for name, value in at.items():
+        check_choice("name in at", name, [*inputs, *ROLES, *filter(None, sample.sources.values())])
+        if np.ndim(value):
+            raise InputError(f"at needs one value of {name!r}. Call inverse_predict once for each.")
+    held = {name: columns[name][0] for name in inputs if (columns[name] == columns[name][0]).all()} | dict(at)
+    numeric = [name for name in inputs if name not in held and columns[name].dtype.kind in "fiu"]
+    x = numeric[0] if x is None and len(numeric) == 1 else x
+    if x is None or x not in numeric:
+        raise InputError(f"x must name a numeric input that at does not hold; choose from {listing(numeric)}.")
+    if missing := [name for name in inputs if name != x and name not in held]:
+        raise InputError(f"the curve also depends on {listing(missing)}. Give a value for each in at={{...}}.")
+    return x, held
 
-    def _calibration_inputs(self, x: str | None, at: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """Return the input to solve for, and a value for each of the others."""
-        sample = self.model.sample
-        inputs, columns = sample.reader.design.inputs, sample.table.columns
-        for name, value in at.items():
-            check_choice("name in at", name, [*inputs, *ROLES, *filter(None, sample.sources.values())])
-            if np.ndim(value):
-                raise InputError(f"at needs one value of {name!r}. Call inverse_predict once for each.")
-        held = {name: columns[name][0] for name in inputs if (columns[name] == columns[name][0]).all()} | dict(at)
-        numeric = [name for name in inputs if name not in held and columns[name].dtype.kind in "fiu"]
-        x = numeric[0] if x is None and len(numeric) == 1 else x
-        if x is None or x not in numeric:
-            raise InputError(f"x must name a numeric input that at does not hold; choose from {listing(numeric)}.")
-        if missing := [name for name in inputs if name != x and name not in held]:
-            raise InputError(f"the curve also depends on {listing(missing)}. Give a value for each in at={{...}}.")
-        return x, held
 
-    def inverse_predict(
-        self,
-        y0: Any,
-        x: str | None = None,
-        at: Mapping[str, Any] | None = None,
-        replicates: float = 1,
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """Estimate the input that gives a response, as when reading unknowns off a standard curve.
+def inverse_predict(
+    fit: Fit, y0: ArrayLike, x: str | None, at: Mapping[str, Any] | None, replicates: float, alpha: float
+) -> pd.DataFrame:
+    """Return the input that gives each response, with its interval."""
+    if not replicates >= 1:
+        raise InputError(f"replicates must be at least 1, or numpy.inf for an exact mean; got {replicates!r}.")
+    sample = fit.model.sample
+    x, held = _calibration_inputs(sample, x, {} if at is None else dict(at))
+    if "trials" in fit.family.support.roles and not {"trials", sample.sources.get("trials")} & set(held):
+        replicates = np.inf
 
-        The interval holds the inputs whose prediction interval holds `y0`. An end that the data leave open is
-        infinite, and the estimate is NaN for a response that the curve never reaches.
+    def rows(values: Array) -> NewRows:
+        return sample.new_rows(pd.DataFrame({**held, x: values}), {role: held.get(role) for role in ROLES})
 
-        Parameters
-        ----------
-        y0 : float, array or Series
-            Responses, on the scale of `predict`.
-        x : str, optional
-            The input to solve for, if there is a choice.
-        at : dict, optional
-            A value for each other input, and any exposure, offset, weights or trials.
-        replicates : float
-            How many new observations each `y0` averages. ``numpy.inf`` takes it as the exact mean, as for an ED50.
-            So does a binomial fit, unless `at` gives the trials.
-        alpha : float
+    def mean(values: Array) -> Array:
+        try:
+            return rows(values).rows.collect(partial(fitted_mean, fit.estimate))
+        except (DataError, FormulaError):  # beyond a spline's knots, or a logarithm's domain
+            return np.full(len(values), np.nan)
 
-        Returns
-        -------
-        DataFrame
-            A row for each `y0`: estimate, ci_lower, ci_upper, and whether it is extrapolated beyond the fitted inputs.
-        """
-        if not replicates >= 1:
-            raise InputError(f"replicates must be at least 1, or numpy.inf for an exact mean; got {replicates!r}.")
-        sample = self.model.sample
-        x, held = self._calibration_inputs(x, {} if at is None else dict(at))
-        if isinstance(self.problem.loss, Binomial) and not {"trials", sample.sources.get("trials")} & set(held):
-            replicates = np.inf
+    def band(values: Array) -> Array:
+        return Prediction(fit, rows(values)).band(alpha, replicates)
 
-        def rows(values: Array) -> NewRows:
-            return sample.new_rows(pd.DataFrame({**held, x: values}), {role: held.get(role) for role in ROLES})
-
-        def mean(values: Array) -> Array:
-            try:
-                return rows(values).rows.collect(partial(fitted_mean, self.estimate))
-            except (DataError, FormulaError):  # beyond a spline's knots, or a logarithm's domain
-                return np.full(len(values), np.nan)
-
-        def band(values: Array) -> Array:
-            return Prediction(self, rows(values)).band(alpha, replicates)
-
-        targets, observed = np.ravel(np.asarray(y0, float)), np.asarray(sample.table.columns[x], float)
-        span = observed.min(), observed.max()
-        rows(np.linspace(*span, 8))  # a fault in `at` is raised here, not taken for the end of the domain
-        found = calibration.invert(mean, band, targets, calibration.search_grid(mean, observed), span)
-        if (found.crossings > 1).any():
-            warn(
-                f"The curve passes {listing(targets[found.crossings > 1].tolist())} more than once within the data, "
-                f"so the lowest {x!r} is reported. Fit one monotone part of the curve to choose another.",
-                EstimationWarning,
-            )
-        within = (span[0] <= found.estimate) & (found.estimate <= span[1])
-        columns = {"estimate": found.estimate, "ci_lower": found.lower, "ci_upper": found.upper}
-        index = y0.index if isinstance(y0, pd.Series) else pd.Index(targets, name="y0")
-        return pd.DataFrame({**columns, "extrapolated": ~within & ~np.isnan(targets)}, index)
+    targets, observed = np.ravel(np.asarray(y0, float)), np.asarray(sample.table.columns[x], float)
+    span = observed.min(), observed.max()
+    rows(np.linspace(*span, 8))  # a fault in `at` is raised here, not taken for the end of the domain
+    found = calibration.invert(mean, band, targets, calibration.search_grid(mean, observed), span)
+    if (found.crossings > 1).any():
+        warn(
+            f"The curve passes {listing(targets[found.crossings > 1].tolist())} more than once within the data, "
+            f"so the lowest {x!r} is reported. Fit one monotone part of the curve to choose another.",
+            EstimationWarning,
+        )
+    within = (span[0] <= found.estimate) & (found.estimate <= span[1])
+    columns = {"estimate": found.estimate, "ci_lower": found.lower, "ci_upper": found.upper}
+    index = y0.index if isinstance(y0, pd.Series) else pd.Index(targets, name="y0")
+    return pd.DataFrame({**columns, "extrapolated": ~within & ~np.isnan(targets)}, index)

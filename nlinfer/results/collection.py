@@ -9,21 +9,23 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
+from nlinfer.core.distributions import f_tail
+from nlinfer.data.frame import Data
 from nlinfer.errors import ConvergenceWarning, EstimationWarning, InputError, check_choice, listing, warn
-from nlinfer.formula.restrictions import restrictions
-from nlinfer.inference.covariance import Covariance, f_tail
-from nlinfer.report import plots
+from nlinfer.formula.expressions.hypotheses import Hypothesis
+from nlinfer.inference.covariance.base import Covariance, FitCovariance
+from nlinfer.report.plots.coefficients import plot_quantiles
+from nlinfer.report.protocols import Parametric
 from nlinfer.report.summary import Summary
-from nlinfer.results import Results
-from nlinfer.results.estimates import wald_frame
+from nlinfer.results import tests
+from nlinfer.results.coefficients import Coefficients, interval_frame, wald_frame
+from nlinfer.results.parametric import Results
 from nlinfer.results.tests import HypothesisTest, wald_outcome
 from nlinfer.solvers.fenced import excess_loss
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from nlinfer.models.base import Model
 
 
 class Outcomes(NamedTuple):
@@ -37,9 +39,9 @@ class Outcomes(NamedTuple):
     nobs: Array
 
     @classmethod
-    def of(cls, covariance: Covariance) -> Outcomes:
+    def of(cls, covariance: FitCovariance) -> Outcomes:
         """Reduce a batch of fits."""
-        estimate, identity = covariance.estimate, np.eye(covariance.middle.shape[-1])
+        estimate, identity = covariance.estimate, np.eye(covariance.whitened.shape[-1])
         solution, lost = estimate.solution, ~np.isfinite(estimate.solution.value)[:, None]
         parts = (
             np.where(estimate.undefined, np.nan, solution.params),
@@ -47,7 +49,7 @@ class Outcomes(NamedTuple):
             covariance.df(identity),
         )
         params, errors, df = (np.where(lost, np.nan, part) for part in parts)
-        objective = estimate.problem.loss.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
+        objective = estimate.family.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
         return cls(params, errors, df, solution.converged, objective, estimate.nobs)
 
     @classmethod
@@ -66,7 +68,7 @@ class Fits(Mapping[Any, Results]):
     converged, objective, nobs : Series
     """
 
-    def __init__(self, model: Model, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results]) -> None:
+    def __init__(self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results]) -> None:
         self.model, self._labels, self._outcomes, self._fit = model, labels, outcomes, fit
         self.params, self.bse, self.df_inference = (self._by_parameter(part) for part in outcomes[:3])
         self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:])
@@ -100,18 +102,69 @@ class Fits(Mapping[Any, Results]):
         return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df))
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the table of ``Results.to_frame``, with a row for each fit and parameter."""
+        """Return the table of ``Results.to_frame``, with a row for each fit and parameter.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> round(float(fits.to_frame().loc[("treated", "K"), "estimate"]), 3)
+        0.064
+        """
         index = pd.MultiIndex.from_product([self._labels, self.model.labels.rename("parameter")])
         params, errors, df = (part.ravel() for part in self._outcomes[:3])
         bounds = self.model.problem.bounds
         return wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return ``1 - alpha`` intervals, in columns 0 and 1."""
-        return self.to_frame(alpha)[["ci_lower", "ci_upper"]].set_axis([0, 1], axis=1)
+        """Return ``1 - alpha`` intervals, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> fits.conf_int().shape
+        (4, 2)
+        """
+        return interval_frame(self.to_frame(alpha))
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the report of all the fits."""
+        """Return the report of all the fits.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> fits.summary().title
+        'Nonlinear Regression Results by state'
+        """
         model = self.model
         facts = {
             "Dep. Variable": model.endog_names,
@@ -139,7 +192,7 @@ class GroupResults(Fits):
     """
 
     def __init__(
-        self, model: Model, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results], covariance: str
+        self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results], covariance: str
     ) -> None:
         super().__init__(model, labels, outcomes, fit)
         faults = {
@@ -167,11 +220,12 @@ class QuantileResults(Fits):
     In a hypothesis, ``x[0.25]`` is the coefficient of x at that quantile.
     """
 
-    def __init__(self, model: Model, fits: dict[float, Results], covariance: Covariance) -> None:
+    def __init__(self, model: Parametric, fits: dict[float, Results], covariance: Covariance) -> None:
         outcomes = Outcomes.join([Outcomes.of(fit.covariance) for fit in fits.values()])
         super().__init__(model, pd.Index(list(fits), name="q"), outcomes, list(fits.values()).__getitem__)
-        self.covariance, self._names = covariance, [f"{name}[{q}]" for q in fits for name in model.exog_names]
-        self._stacked = np.hstack([fit.estimate.params for fit in fits.values()])
+        names = pd.Index([f"{name}[{q}]" for q in fits for name in model.exog_names])
+        stacked = np.hstack([fit.estimate.params for fit in fits.values()])
+        self.covariance, self._joint = covariance, Coefficients(names, stacked, covariance)
         descriptions = dict.fromkeys(fit.covariance.description for fit in fits.values())
         self.notes = [
             f"Covariance: {'; '.join(descriptions)}.",
@@ -180,18 +234,66 @@ class QuantileResults(Fits):
         ]
 
     def cov_params(self) -> pd.DataFrame:
-        """Return the joint covariance of the estimates at all the quantiles."""
+        """Return the joint covariance of the estimates at all the quantiles.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> fits.cov_params().shape
+        (4, 4)
+        """
         index = self.to_frame().index
         return pd.DataFrame(self.covariance.of(np.eye(len(index)))[0], index, index)
 
-    def wald_test(self, hypothesis: Any, use_f: bool | None = None) -> HypothesisTest:
-        """Test restrictions across quantiles, such as ``"x[0.1] = x[0.9]"``, as ``Results.wald_test`` does."""
-        quantities, labels = restrictions(hypothesis, self._names)
-        values, jacobian = (part[0] for part in quantities.expand(self._stacked))
-        return wald_outcome(self.covariance, ", ".join(labels), values, jacobian, use_f)
+    def wald_test(self, hypothesis: Hypothesis, use_f: bool | None = None) -> HypothesisTest:
+        """Test restrictions across quantiles, such as ``"x[0.1] = x[0.9]"``, as ``Results.wald_test`` does.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix or (R, q)
+        use_f : bool, optional
+
+        Returns
+        -------
+        HypothesisTest
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> fits.wald_test("income[0.25] = income[0.75]").pvalue < 0.05
+        True
+        """
+        return tests.wald_test(self._joint, hypothesis, use_f)
 
     def equal_slopes_test(self, names: str | Sequence[str] | None = None) -> HypothesisTest:
-        """Test that coefficients are the same at every quantile: those `names`, or all but the intercept."""
+        """Test that coefficients are the same at every quantile: those `names`, or all but the intercept.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+
+        Returns
+        -------
+        HypothesisTest
+
+        References
+        ----------
+        Koenker, R. and Bassett, G. (1982). Robust tests for heteroscedasticity based on regression quantiles.
+        Econometrica 50, 43-61.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> fits.equal_slopes_test().df_num
+        1
+        """
         known = self.params.dropna(axis=1).columns
         chosen = known.drop(["Intercept", "const"], errors="ignore") if names is None else np.atleast_1d(names).tolist()
         for name in chosen:
@@ -201,10 +303,27 @@ class QuantileResults(Fits):
         picked = np.eye(self.params.shape[1])[self.params.columns.isin(chosen)]
         jacobian = np.kron(np.diff(np.eye(len(self)), axis=0), picked)
         label = f"equal {'slopes' if names is None else listing(chosen)} at q = {listing(self, 20)}"
-        return wald_outcome(self.covariance, label, jacobian @ self._stacked[0], jacobian)
+        return wald_outcome(self.covariance, label, jacobian @ self._joint.point[0], jacobian)
 
-    def predict(self, exog: Any = None) -> pd.DataFrame:
-        """Return a column of predictions for each quantile. Fitted separately, they may cross."""
+    def predict(self, exog: Data = None) -> pd.DataFrame:
+        """Return a column of predictions for each quantile. Fitted separately, they may cross.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            New rows. By default, the fitted ones.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> fits.predict({"income": 1000}).round().to_numpy().tolist()
+        [[570.0, 706.0]]
+        """
         columns = [fit.predict(exog).rename(q) for q, fit in self.items()]
         frame = columns[0].to_frame()
         for column in columns[1:]:
@@ -212,7 +331,24 @@ class QuantileResults(Fits):
         return frame
 
     def plot(self, x: str | None = None, *, ax: Axes | None = None, **options: Any) -> Figure:
-        """Draw the data and each quantile's curve, with the `options` of ``Results.plot``."""
+        """Draw the data and each quantile's curve, with the `options` of ``Results.plot``.
+
+        Parameters
+        ----------
+        x : str, optional
+        ax : matplotlib Axes, optional
+        **options
+
+        Returns
+        -------
+        matplotlib Figure
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> figure = fits.plot()
+        """
         for q, fit in self.items():
             settings: dict[str, Any] = {
                 "by": False,
@@ -225,5 +361,23 @@ class QuantileResults(Fits):
         return figure
 
     def plot_coefficients(self, alpha: float = 0.05, *, ax: Any = None) -> Figure:
-        """Draw each coefficient and its ``1 - alpha`` interval against the quantile; `ax` holds an Axes for each."""
-        return plots.plot_quantiles(self.to_frame(alpha), ax)
+        """Draw each coefficient and its ``1 - alpha`` interval against the quantile; `ax` holds an Axes for each.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+        ax : sequence of matplotlib Axes, optional
+
+        Returns
+        -------
+        matplotlib Figure
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("engel")
+        >>> fits = nlinfer.quantreg("foodexp ~ income", data, q=[0.25, 0.75]).fit()
+        >>> len(fits.plot_coefficients().axes)
+        2
+        """
+        return plot_quantiles(self.to_frame(alpha), ax)

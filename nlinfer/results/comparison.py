@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 
 from nlinfer.errors import InputError
-from nlinfer.inference.hypotheses import same_rows
-from nlinfer.results.tests import NotNestedError, Tests
+from nlinfer.inference.hypotheses.nesting import same_rows
+from nlinfer.report.summary import measure
+from nlinfer.results.parametric import Results
+from nlinfer.results.ratio_tests import NotNestedError
 
 
-def _criteria(fit: Tests) -> dict[str, float]:
-    size = fit.nobs - fit.df_resid
-    penalty = 2 * size * (size + 1) / (fit.df_resid - 1) if fit.df_resid > 1 else np.inf
-    facts = {"df_resid": fit.df_resid, "objective": fit.objective, "llf": fit.llf}
-    return {**facts, "aic": fit.aic, "aicc": fit.aic + penalty, "bic": fit.bic}
+def _criteria(fit: Results) -> dict[str, float]:
+    return {name: measure(fit, name) for name in ("df_resid", "objective", "llf", "aic", "aicc", "bic")}
 
 
-def _test(first: Tests, second: Tests) -> dict[str, float]:
+def _test(first: Results, second: Results) -> dict[str, float]:
     larger, smaller = sorted((first, second), key=lambda fit: fit.df_resid)
     try:
         test = larger.lr_test(smaller)
@@ -26,7 +24,7 @@ def _test(first: Tests, second: Tests) -> dict[str, float]:
     return {"statistic": test.statistic, "df_num": test.df_num, "df_denom": test.df_denom, "pvalue": test.pvalue}
 
 
-def anova(*fits: Tests) -> pd.DataFrame:
+def anova(*fits: Results) -> pd.DataFrame:
     """Compare fits of the same rows by likelihood-ratio tests and information criteria.
 
     Parameters
@@ -39,8 +37,15 @@ def anova(*fits: Tests) -> pd.DataFrame:
     DataFrame
         A row for each fit: df_resid, objective, llf, aic, aicc and bic, then the test's statistic, df_num, df_denom
         and pvalue. The test is NaN where neither fit is nested in the other.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("trees")
+    >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+    >>> nlinfer.anova(nlinfer.ols("Volume ~ Girth", data).fit(), res).pvalue.round(3).tolist()
+    [nan, 0.035]
     """
-    if not fits or not all(isinstance(fit, Tests) for fit in fits):
+    if not fits or not all(isinstance(fit, Results) for fit in fits):
         raise InputError("anova takes fitted parametric models, as in anova(small.fit(), large.fit()).")
     for number, fit in enumerate(fits):
         if not same_rows(fits[0].problem, fit.problem, weights=False):

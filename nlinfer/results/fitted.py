@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
+from nlinfer.data.frame import Data, PerRow
+from nlinfer.report.plots.fit import plot_fit
+from nlinfer.report.protocols import Described
 
 
 def _residual(mean: Callable[[Block], Array], block: Block) -> Array:
@@ -20,7 +22,9 @@ def _residual(mean: Callable[[Block], Array], block: Block) -> Array:
 class Fitted(ABC):
     """The predictions of a fit that can give the mean of the response at any rows. On Dask data they are lazy."""
 
-    model: Any
+    model: Described
+
+    plot = plot_fit
 
     @property
     @abstractmethod
@@ -37,7 +41,7 @@ class Fitted(ABC):
         """The response, or its proportion of the trials, less the fitted value."""
         return self.model.sample.series(partial(_residual, self._mean))
 
-    def predict(self, exog: Any = None, *, exposure: Any = None, offset: Any = None) -> pd.Series:
+    def predict(self, exog: Data = None, *, exposure: PerRow = None, offset: PerRow = None) -> pd.Series:
         """Return the mean of the response; NaN where an input is missing.
 
         Parameters
@@ -46,5 +50,16 @@ class Fitted(ABC):
             New rows, or an array for a model made from arrays. By default, the fitted rows.
         exposure, offset : str, array or float, optional
             Needed if the model has them, unless `exog` holds the column that the fit used.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> res = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit()
+        >>> res.predict({"conc": [0.1, 1.0]}).round(1).tolist()
+        [119.0, 179.9]
         """
         return self.model.sample.predict(self._mean, exog, {"exposure": exposure, "offset": offset})

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.inference.covariance import f_tail
-from nlinfer.inference.influence import deletions
-from nlinfer.results.estimates import Estimates
+from nlinfer.core.distributions import f_tail
+from nlinfer.inference.diagnostics.influence import deletions
+from nlinfer.results.fit import Fit
 
 
 class Influence:
@@ -34,25 +34,37 @@ class Influence:
         The estimates less those without the row; then in standard errors.
     """
 
-    def __init__(self, results: Estimates) -> None:
-        measures = deletions(results.covariance, results.scale)
-        index, rank = results.model.sample.table.index, results.nobs - results.df_resid
+    def __init__(self, fit: Fit) -> None:
+        measures = deletions(fit.covariance, fit.measures.scale)
+        index, rank = fit.model.sample.table.index, fit.measures.rank
 
         def labelled(values: Array) -> pd.Series:
             return pd.Series(values, index)
 
-        distance = measures.pull**2 / rank
+        distance = measures.displacement**2 / rank
         self.hat_matrix_diag = labelled(measures.leverage)
         self.resid_studentized = self.resid_studentized_internal = labelled(measures.internal)
         self.resid_studentized_external = labelled(measures.external)
-        self.cooks_distance = labelled(distance), labelled(f_tail(distance, rank, results.df_resid))
-        self.dffits = labelled(measures.pull) / measures.shrink, 2 * np.sqrt(rank / results.nobs)
+        self.cooks_distance = labelled(distance), labelled(f_tail(distance, rank, fit.measures.df_resid))
+        self.dffits = labelled(measures.displacement) / measures.shrink, 2 * np.sqrt(rank / fit.measures.nobs)
         self.cov_ratio = measures.shrink ** (2 * rank) / (1 - self.hat_matrix_diag)
-        self.dfbeta = pd.DataFrame(measures.change, index, results.model.labels.copy())
-        self.dfbetas = pd.DataFrame(measures.scaled_change, index, results.model.labels.copy())
+        self.dfbeta = pd.DataFrame(measures.change, index, fit.model.labels.copy())
+        self.dfbetas = pd.DataFrame(measures.scaled_change, index, fit.model.labels.copy())
 
     def summary_frame(self) -> pd.DataFrame:
-        """Return leverage, standard_resid, student_resid, cooks_d, dffits, and dfb_<name> for each parameter."""
+        """Return leverage, standard_resid, student_resid, cooks_d, dffits, and dfb_<name> for each parameter.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> round(float(res.get_influence().summary_frame().leverage.sum()))
+        3
+        """
         columns = {
             "leverage": self.hat_matrix_diag,
             "standard_resid": self.resid_studentized_internal,

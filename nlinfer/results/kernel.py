@@ -4,32 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.losses import Squared
+from nlinfer.core.distributions import critical_value
 from nlinfer.core.means import Linear
-from nlinfer.core.penalty import row_weights
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block
-from nlinfer.formula.new import NewRows
-from nlinfer.inference.covariance import critical_value
-from nlinfer.inference.likelihood import null_value
-from nlinfer.report import plots
+from nlinfer.core.rows import Block, Rows, row_weights
+from nlinfer.data.frame import PerRow
+from nlinfer.families.gaussian import Gaussian
+from nlinfer.inference.measures import null_value
+from nlinfer.kernels.ridge import Ridge
+from nlinfer.kernels.svr import Machine
+from nlinfer.report.protocols import Described
 from nlinfer.report.summary import Summary
 from nlinfer.results.fitted import Fitted
 from nlinfer.results.prediction import Bands
-from nlinfer.solvers.kernels import Machine, Ridge
+from nlinfer.samples.new_rows import NewRows
 
-if TYPE_CHECKING:
-    from nlinfer.models.kernel import KernelModel
+
+class KernelModel(Described, Protocol):
+    """What its fit needs to know of a kernel model."""
+
+    kernel: str
+    standardize: bool
+    rows: Rows
+
+    def _features(self, block: Block) -> Block:
+        """Return a block of the design as the kernel sees it."""
 
 
 def _on_features(model: KernelModel, function: Callable[[Block], Array], block: Block) -> Array:
-    return function(model.features(block))
+    return function(model._features(block))
 
 
 class KernelResults(Fitted):
@@ -44,7 +53,7 @@ class KernelResults(Fitted):
         The kernel's and the fit's settings, as given or as tuned.
     """
 
-    plot = plots.plot_fit
+    model: KernelModel
 
     def __init__(self, model: KernelModel, fit: Ridge | Machine, settings: dict[str, Any], notes: list[str]) -> None:
         self.model, self._fit, self.settings, self.notes = model, fit, settings, notes
@@ -63,15 +72,27 @@ class KernelResults(Fitted):
 
     @property
     def rsquared(self) -> float:
-        """The share of a constant's sum of squares that the fit removes."""
-        null = 2 * null_value(Problem(Linear(1), Squared(), self.model.rows), True)
+        """The fraction of a constant's sum of squares that the fit removes."""
+        null = 2 * null_value(Problem(Linear(1), Gaussian(), self.model.rows), True)
         return 1 - self.objective / null if null else np.nan
 
     def _facts(self) -> dict[str, Any]:
         return {"R-squared": f"{self.rsquared:.4f}", **self.settings}
 
     def summary(self) -> Summary:
-        """Return the report of the fit."""
+        """Return the report of the fit.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.kernel_ridge("Volume ~ Girth", data).fit()
+        >>> res.summary().title
+        'Kernel Ridge Regression Results'
+        """
         model = self.model
         facts = {
             "Dep. Variable": model.endog_names,
@@ -139,6 +160,23 @@ class KernelRidgeResults(KernelResults):
     def _facts(self) -> dict[str, Any]:
         return {**super()._facts(), "Effective df": self.edf, "Leave-one-out RMSE": self.loo_error**0.5}
 
-    def get_prediction(self, exog: pd.DataFrame | None = None, *, weights: Any = None) -> KernelPrediction:
-        """Return the mean with pointwise bands, as ``Results.get_prediction`` does."""
+    def get_prediction(self, exog: pd.DataFrame | None = None, *, weights: PerRow = None) -> KernelPrediction:
+        """Return the mean with pointwise bands, as ``Results.get_prediction`` does.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+        weights : str, array or float, optional
+
+        Returns
+        -------
+        KernelPrediction
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.kernel_ridge("Volume ~ Girth", data).fit()
+        >>> res.get_prediction({"Girth": [12, 15]}).predicted_mean.round().tolist()
+        [23.0, 36.0]
+        """
         return KernelPrediction(self, self.model.sample.new_rows(exog, {"weights": weights}))

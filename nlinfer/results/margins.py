@@ -10,13 +10,19 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.rows import LocalRows
+from nlinfer.data.columns import Column
 from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
-from nlinfer.formula.columns import Column, clean
-from nlinfer.formula.frame import Table
+from nlinfer.families.links import DIFFERENCE_STEP
 from nlinfer.inference.prediction import weighted_total
 from nlinfer.report.summary import Summary
-from nlinfer.results.estimates import Estimates
-from nlinfer.results.quantities import delta_frame
+from nlinfer.results.coefficients import delta_frame, interval_frame
+from nlinfer.results.fit import Fit
+from nlinfer.samples.grid import ReferenceGrid
+
+#: A value within this many standard deviations of zero is stepped as if it were that large.
+_NEAR_ZERO = 1e-4
+#: A step of less than this fraction of its value would be mostly rounding.
+_LEAST_STEP = 1e-8
 
 _METHODS = {
     "dydx": "change in the mean, per unit",
@@ -26,82 +32,60 @@ _METHODS = {
 }
 
 
-def _filled(name: str, value: Any, count: int) -> Column:
-    return clean(name, pd.Series([value])).values[np.zeros(count, np.intp)]
+class _Effects:
+    """Effects averaged over a reference grid. An effect is a vector: its value, then its gradient in the parameters."""
 
-
-class _Scenario:
-    """The fitted rows with some variables held, over which effects are averaged.
-
-    An effect is a vector: its value, then its gradient in the parameters.
-    """
-
-    def __init__(self, results: Estimates, method: str, dummy: bool) -> None:
-        sample = results.model.sample
-        self.estimate, self.reader, self.table = results.estimate, sample.reader, sample.table
-        self.method, self.dummy = method, dummy
-        self.columns = dict(sample.table.columns)
-        trials = self.reader.block(self.table, fitting=False).extras.get("trials")
-        self.shares = np.full(results.nobs, 1 / results.nobs) if trials is None else trials / trials.sum()
-
-    def _factors(self, name: str) -> list[tuple[Any, ...]]:
-        """Return the levels of each categorical factor that reads a variable."""
-        return [f.levels for f in self.reader.design.factors.values() if name in f.inputs and f.levels is not None]
+    def __init__(self, fit: Fit, method: str, dummy: bool) -> None:
+        self.estimate, self.grid = fit.estimate, ReferenceGrid(fit.model.sample)
+        self.log_mean, self.log_variable, self.dummy = method.startswith("e"), method.endswith("ex"), dummy
+        trials = self.grid.block().extras.get("trials", np.ones(len(self.grid)))
+        self.fractions = trials / trials.sum()
 
     def levels(self, name: str) -> list[Any] | None:
         """Return a variable's values, with the baseline first, if it is discrete."""
-        column, factors = self.table.columns[name], self._factors(name)
-        numeric = column.dtype.kind in "fiu"
-        if numeric and not factors:
-            return [0, 1] if self.dummy and np.isin(column, (0, 1)).all() else None
-        values = pd.Series(column).drop_duplicates().sort_values().tolist()
-        for levels in factors:
-            if set(levels) == set(values):
-                return list(levels)
-        return values if not numeric or len(values) == len(factors[0]) else None
+        levels = self.grid.levels(name)
+        return [0, 1] if levels is None and self.dummy and np.isin(self.grid.observed[name], (0, 1)).all() else levels
 
     def hold(self, at: str | Mapping[str, Any]) -> None:
         """Hold the given variables at their values, or each continuous one at its mean or median."""
-        inputs = self.reader.design.inputs
         if not isinstance(at, Mapping):
             check_choice("at", at, ("overall", "mean", "median"))
-            names = [] if at == "overall" else [name for name in inputs if self.levels(name) is None]
-            at = {name: getattr(np, at)(self.columns[name]) for name in names}
+            names = [] if at == "overall" else [name for name in self.grid.variables if self.levels(name) is None]
+            at = {name: getattr(np, at)(self.grid.observed[name]) for name in names}
         for name, value in at.items():
-            check_choice("variable", name, inputs)
             if np.ndim(value) or pd.isna(value):
                 raise InputError(f"at needs one value of {name!r}. Call get_margeff once for each.")
-            self.columns[name] = _filled(name, value, len(self.shares))
+            self.grid.hold(name, value)
 
     def _total(self, name: str, column: Column, multipliers: Array) -> Array:
-        block = self.reader.block(Table({**self.columns, name: column}, self.table.index), fitting=False)
-        return weighted_total(self.estimate, LocalRows(block._replace(weights=multipliers)), self.method[0] == "e")
+        block = self.grid.block({name: column})._replace(weights=multipliers)
+        return weighted_total(self.estimate, LocalRows(block), self.log_mean)
 
     def _slope(self, name: str) -> Array:
-        observed, values = (np.asarray(columns[name], float) for columns in (self.table.columns, self.columns))
-        spread = observed.std()
+        observed, values = np.asarray(self.grid.observed[name], float), np.asarray(self.grid.current(name), float)
+        sd = observed.std()
         # Short steps near zero suit a logarithm, and long ones far from it keep rounding small.
-        step = np.maximum(1e-5 * np.clip(np.abs(values), 1e-4 * spread, spread), 1e-8 * np.abs(values))
+        step = np.maximum(DIFFERENCE_STEP * np.clip(np.abs(values), _NEAR_ZERO * sd, sd), _LEAST_STEP * np.abs(values))
         # Splines end with the data, so the step is one-sided there.
         low = np.maximum(values - step, np.minimum(observed.min(), values))
         high = np.minimum(values + step, np.maximum(observed.max(), values))
-        multipliers = self.shares / (high - low) * (values if self.method.endswith("ex") else 1)
+        multipliers = self.fractions / (high - low) * (values if self.log_variable else 1)
         return self._total(name, high, multipliers) - self._total(name, low, multipliers)
 
-    def effects(self, name: str) -> Iterator[tuple[str, Array]]:
+    def of(self, name: str) -> Iterator[tuple[str, Array]]:
         """Yield a variable's average slope, or the contrast of each of its levels with the first."""
         levels = self.levels(name)
         if levels is not None:
-            means = [self._total(name, _filled(name, level, len(self.shares)), self.shares) for level in levels]
+            means = [self._total(name, self.grid.filled(name, level), self.fractions) for level in levels]
             for level, mean in zip(levels[1:], means[1:], strict=True):
                 yield f"{name}[T.{level}]", mean - means[0]
-        elif self._factors(name):
+        elif self.grid.coded_levels(name):
             warn(
                 f"The mean jumps as {name!r} moves, so its slope is NaN. Make the steps a column of the data.",
                 EstimationWarning,
             )
             yield name, np.full(self.estimate.problem.mean.size + 1, np.nan)
-        elif np.ptp(self.table.columns[name]):
+        elif np.ptp(self.grid.observed[name]):
             yield name, self._slope(name)
 
 
@@ -114,53 +98,83 @@ class MarginalEffects:
         A value for each continuous variable, and for each level of a factor after its first.
     """
 
-    def __init__(self, results: Estimates, at: str | Mapping[str, Any], method: str, dummy: bool) -> None:
+    def __init__(self, fit: Fit, at: str | Mapping[str, Any], method: str, dummy: bool) -> None:
         check_choice("method", method, _METHODS)
-        scenario = _Scenario(results, method, dummy)
+        scenario = _Effects(fit, method, dummy)
         scenario.hold(at)
-        effects = dict(pair for name in scenario.reader.design.inputs for pair in scenario.effects(name))
+        effects = dict(pair for name in scenario.grid.variables for pair in scenario.of(name))
         if not effects:
             raise InputError("the model has no variable that varies, so it has no marginal effects.")
-        self._covariance, self._labels, self._effects = results.covariance, list(effects), np.array([*effects.values()])
-        self._facts = {"Dep. Variable": results.model.endog_names, "Method": method, "At": str(at)}
+        self._covariance, self._labels, self._effects = fit.covariance, list(effects), np.array([*effects.values()])
+        self._facts = {"Dep. Variable": fit.model.endog_names, "Method": method, "At": str(at)}
         self._note = f"Each is the average {_METHODS[method]}. A level is compared with its factor's first."
         frame = self.summary_frame()
         self.margeff, self.margeff_se, self.tvalues, self.pvalues = (frame[name] for name in frame.columns[:4])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a row for each effect, with the columns of ``Results.to_frame``."""
+        """Return a row for each effect, with the columns of ``Results.to_frame``.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("birthwt")
+        >>> res = nlinfer.logit("low ~ lwt + C(smoke)", data).fit()
+        >>> list(res.get_margeff().summary_frame().index)
+        ['lwt', 'smoke[T.1]']
+        """
         return delta_frame(self._covariance, self._labels, self._effects[:, 0], self._effects[:, 1:], alpha)
 
     to_frame = summary_frame
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return ``1 - alpha`` intervals, in columns 0 and 1."""
-        return self.summary_frame(alpha)[["ci_lower", "ci_upper"]].set_axis([0, 1], axis=1)
+        """Return ``1 - alpha`` intervals, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("birthwt")
+        >>> res = nlinfer.logit("low ~ lwt + C(smoke)", data).fit()
+        >>> res.get_margeff().conf_int().loc["lwt"].round(4).tolist()
+        [-0.0052, -0.0003]
+        """
+        return interval_frame(self.summary_frame(alpha))
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the report of the effects."""
+        """Return the report of the effects.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("birthwt")
+        >>> res = nlinfer.logit("low ~ lwt + C(smoke)", data).fit()
+        >>> res.get_margeff().summary().title
+        'Marginal Effects'
+        """
         return Summary("Marginal Effects", self._facts, self.summary_frame(alpha), [self._note])
 
     def __repr__(self) -> str:
         return self.summary().as_text()
-
-
-class Margins(Estimates):
-    """The marginal effects of `Results`."""
-
-    def get_margeff(
-        self, at: str | Mapping[str, Any] = "overall", method: str = "dydx", dummy: bool = False
-    ) -> MarginalEffects:
-        """Return each variable's effect on the mean of the response, through all the terms that it enters.
-
-        Parameters
-        ----------
-        at : {"overall", "mean", "median"} or dict
-            Effects are averaged over the fitted rows, or over their trials. "mean" and "median" first hold each
-            continuous variable there, and a dict holds the variables that it names.
-        method : {"dydx", "eydx", "dyex", "eyex"}
-            An "e" takes the logarithm of the mean or of the variable, so "eyex" is the elasticity.
-        dummy : bool
-            Whether a numeric 0/1 variable is compared as two levels, not given a slope.
-        """
-        return MarginalEffects(self, at, method, dummy)

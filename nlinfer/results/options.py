@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nlinfer.data.frame import PerRow
 from nlinfer.errors import DataError, InputError, check_choice
-from nlinfer.inference.choice import covariance
-from nlinfer.inference.covariance import Covariance
+from nlinfer.families.base import Family
+from nlinfer.inference.covariance.base import CovarianceType, FitCovariance
+from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.inference.estimate import Estimate
-
-if TYPE_CHECKING:
-    from nlinfer.models.base import Model
+from nlinfer.samples.sample import Sample
 
 #: The entries of ``cov_kwds`` that each ``cov_type`` takes.
 _KEYWORDS = {"cluster": ("groups", "use_correction"), "HAC": ("maxlags", "use_correction")}
 
 
-def read_options(cov_type: str | None, cluster: Any, cov_kwds: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-    """Return the clusters, however they were given, and the other keywords for `covariance`."""
+def _read_settings(
+    cov_type: str | None, cluster: PerRow, cov_kwds: dict[str, Any] | None
+) -> tuple[PerRow, dict[str, Any]]:
+    """Return the clusters, however they were given, and the other keywords for `parse_covariance`."""
     settings = dict(cov_kwds or {})
     if settings and cov_type not in _KEYWORDS:
         raise InputError(
@@ -46,11 +48,11 @@ def read_options(cov_type: str | None, cluster: Any, cov_kwds: dict[str, Any] | 
     return cluster, settings
 
 
-def with_clusters(model: Model, estimate: Estimate, cluster: Any) -> Estimate:
+def _with_clusters(sample: Sample, estimate: Estimate, cluster: PerRow) -> Estimate:
     """Return `estimate` on rows that carry these clusters, or none."""
-    labelled = model.sample.rows
+    labelled = sample.rows
     if cluster is not None:
-        labelled, labels = model.sample.clustered(cluster)
+        labelled, labels = sample.clustered(cluster)
         if len(labels) < 2:
             raise DataError(
                 f"every fitted row is in the one cluster {labels.tolist()[0]!r}, and errors come from differences "
@@ -64,14 +66,20 @@ def with_clusters(model: Model, estimate: Estimate, cluster: Any) -> Estimate:
     return replace(estimate, problem=replace(estimate.problem, rows=rows), informative=informative)
 
 
-def choose_covariance(
-    model: Model,
-    estimate: Estimate,
-    cov_type: str | None,
-    cluster: Any,
-    cov_kwds: dict[str, Any] | None,
-    use_t: bool | None,
-) -> Covariance:
-    """Return the covariance that the options ask for."""
-    cluster, settings = read_options(cov_type, cluster, cov_kwds)
-    return covariance(with_clusters(model, estimate, cluster), cov_type, use_t, **settings)
+class CovarianceOptions(NamedTuple):
+    """The covariance that ``fit`` was asked for, and the labels of any clusters."""
+
+    kind: CovarianceType
+    cluster: PerRow = None
+
+    @classmethod
+    def read(
+        cls, family: Family, cov_type: str | None, cluster: PerRow, cov_kwds: dict[str, Any] | None, use_t: bool | None
+    ) -> CovarianceOptions:
+        """Check and parse the keywords of ``fit``."""
+        cluster, settings = _read_settings(cov_type, cluster, cov_kwds)
+        return cls(parse_covariance(family, cov_type, cluster is not None, use_t, **settings), cluster)
+
+    def covariance(self, sample: Sample, estimate: Estimate) -> FitCovariance:
+        """Return that covariance of an estimate from `sample`."""
+        return self.kind.of(_with_clusters(sample, estimate, self.cluster))

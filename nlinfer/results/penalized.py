@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,21 +13,20 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.errors import ConvergenceWarning, InputError, warn
-from nlinfer.inference.likelihood import null_value
+from nlinfer.inference.measures import null_value
 from nlinfer.inference.residuals import mean_response
-from nlinfer.report import plots
-from nlinfer.report.equation import equation
-from nlinfer.report.summary import Summary, measures
-from nlinfer.results import Results
-from nlinfer.results.estimates import history_frame
+from nlinfer.report.plots.coefficients import plot_path
+from nlinfer.report.protocols import Parametric
+from nlinfer.report.summary import Summary, measure_texts
+from nlinfer.results.fit import history_frame
 from nlinfer.results.fitted import Fitted
+from nlinfer.results.parametric import Results
 from nlinfer.solvers.loop import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from nlinfer.models.base import Model
 
 _WHY = (
     "A penalised fit has no standard errors or p-values: the penalty biases its coefficients, and chooses among "
@@ -58,11 +57,32 @@ class PenaltyPath:
     chosen: float | None = None
 
     def plot(self, ax: Axes | None = None) -> Figure:
-        """Draw the coefficients, other than the intercept, against alpha."""
-        return plots.plot_path(self.params.drop(columns=["Intercept", "const"], errors="ignore"), self.chosen, ax)
+        """Draw the coefficients, other than the intercept, against alpha.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        matplotlib Figure
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit_regularized(3.0)
+        >>> figure = res.model.regularization_path().plot()
+        """
+        return plot_path(self.params.drop(columns=["Intercept", "const"], errors="ignore"), self.chosen, ax)
 
     def __repr__(self) -> str:
         return f"Penalty path\n{self.params!r}"
+
+
+class Penalizable(Parametric, Protocol):
+    """A model that can trace its own path."""
+
+    def regularization_path(self, *, L1_wt: float, standardize: bool) -> PenaltyPath: ...
 
 
 class PenalizedResults(Fitted):
@@ -83,10 +103,10 @@ class PenalizedResults(Fitted):
         As in `PenaltyPath`.
     """
 
-    plot = plots.plot_fit
+    model: Penalizable
 
     def __init__(
-        self, model: Model, solution: Solution, settings: dict[str, Any], cv: pd.DataFrame | None, total: float
+        self, model: Penalizable, solution: Solution, settings: dict[str, Any], cv: pd.DataFrame | None, total: float
     ) -> None:
         self.model, self.cv, self._settings = model, cv, settings
         self.alpha, self.L1_wt, self.method = settings["alpha"], settings["L1_wt"], settings["method"]
@@ -104,42 +124,81 @@ class PenalizedResults(Fitted):
 
     @property
     def _mean(self) -> Callable[[Block], Array]:
-        return partial(mean_response, self.model.problem.mean, self.model.problem.loss, self._values)
+        return partial(mean_response, self.model.problem.mean, self.model.family, self._values)
 
     @cached_property
     def rsquared(self) -> float:
-        """The share of a constant's loss that the fit removes."""
+        """The fraction of a constant's loss that the fit removes."""
         problem = self.model.problem
         return float(1 - problem.value(self._values)[0] / null_value(problem, True))
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the estimates as a table."""
+        """Return the estimates as a table.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit_regularized(3.0)
+        >>> res.to_frame().shape
+        (3, 1)
+        """
         return self.params.to_frame("estimate")
 
     def plot_path(self, ax: Axes | None = None) -> Figure:
-        """Draw the coefficients against alpha, with this fit's marked."""
+        """Draw the coefficients against alpha, with this fit's marked.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        matplotlib Figure
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit_regularized(3.0)
+        >>> figure = res.plot_path()
+        """
         path = self.model.regularization_path(L1_wt=self.L1_wt, standardize=self._settings["standardize"])
         return PenaltyPath(path.params, chosen=float(np.max(self.alpha))).plot(ax)
 
     def summary(self) -> Summary:
-        """Return the report of the fit."""
+        """Return the report of the fit.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit_regularized(3.0)
+        >>> res.summary().title
+        'Penalised Least Squares Results'
+        """
         model, kind = self.model, {0: "ridge", 1: "lasso"}.get(self.L1_wt, f"elastic net, L1_wt = {self.L1_wt:g}")
         facts = {
             "Dep. Variable": model.endog_names,
             "Model": type(model).__name__,
             "Method": self.method,
             "Converged": "yes" if self.converged else "NO",
-            **measures(self, ["nobs"]),
+            **measure_texts(self, ["nobs"]),
             "Rows dropped": model.sample.dropped,
             "Penalty": kind,
             "Penalty's alpha": "by parameter" if np.ndim(self.alpha) else self.alpha,
             "Standardised": "yes" if self._settings["standardize"] else "no",
             "Nonzero": f"{np.count_nonzero(self.params)} of {len(self.params)}",
-            **measures(self, ["rsquared"]),
+            **measure_texts(self, ["rsquared"]),
             **model.facts(),
         }
         chosen = [] if self.cv is None else [f"Cross-validation in {self._settings['folds']} folds chose alpha."]
-        notes = [f"Fitted equation: {equation(model, self.params)}", *chosen, _WHY]
+        notes = [f"Fitted equation: {model.fitted_equation(self.params)}", *chosen, _WHY]
         return Summary(f"Penalised {model.title} Results", facts, self.to_frame(), notes)
 
     def __repr__(self) -> str:

@@ -1,1 +1,4 @@
-"""Algorithms that minimise a `Problem`. Each is a `Step` on the one loop; `methods.solve` chooses."""
+"""Algorithms that minimise a `Problem`.
+
+Each is a `loop.Step`. `solve` holds the defaults, and `methods` the table of those that ``fit(method=)`` can name.
+"""

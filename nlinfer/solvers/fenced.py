@@ -11,7 +11,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
-from nlinfer.core.losses import Loss
+from nlinfer.core.loss import Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.outliers import Fences, observed
 from nlinfer.core.problem import Problem
@@ -44,7 +44,7 @@ def fit_within_fences(problem: Problem, span: tuple[float, float], fit: Callable
 
 def _excess(mean: Mean, loss: Loss, params: Array, block: Block) -> tuple[Array]:
     eta = mean.value(params, block)
-    whole, kept = (loss.expand(y, eta).value for y in (observed(block), block.y))
+    whole, kept = (loss.derivatives(block._replace(y=y), eta).value for y in (observed(block), block.y))
     return (weigh(whole - kept, block.weights).sum(-1),)
 
 

@@ -14,7 +14,7 @@ from nlinfer.core.problem import Problem
 #: (the summed loss), "converged", and "stuck" (no step can help), and hands on any of `_MODEL`.
 State = dict[str, Array]
 
-_MODEL = ("params", "value", "converged", "information", "whitener", "descent", "noise")
+_MODEL = ("params", "value", "converged", "information", "whitener", "whitened_gradient", "noise")
 
 
 class Step(Protocol):
@@ -43,6 +43,8 @@ class Solution:
         False for a quantile fit near a vertex, whose residuals that should be zero are only small.
     model : State
         What another step needs to go on from here.
+    method : str
+        The algorithm's name, as recorded by the code that chose it.
     """
 
     params: Array
@@ -53,6 +55,7 @@ class Solution:
     information: Array | None = None
     exact: bool = True
     model: State = field(default_factory=dict)
+    method: str = ""
 
     def members(self, index: slice | Array) -> Solution:
         """Select members of the batch."""
@@ -105,7 +108,7 @@ def merge(whole: Solution, index: Array, part: Solution, better: Array) -> Solut
     fields = {name: getattr(whole, name).copy() for name in ("params", "value", "converged", "iterations")}
     for name, values in fields.items():
         values[index[better]] = getattr(part, name)[better]
-    return Solution(**fields)
+    return Solution(**fields, method=whole.method)
 
 
 def resume(problem: Problem, step: Step, solution: Solution, maxiter: int) -> Solution:

@@ -1,4 +1,4 @@
-"""Experiments for a class: race the algorithms, count how often intervals cover, and test a link for convexity."""
+"""Experiments for a class: compare the algorithms, count how often intervals cover, and test a link for convexity."""
 
 from nlinfer.teaching.convexity import Convexity, check_convexity
 from nlinfer.teaching.intervals import coverage

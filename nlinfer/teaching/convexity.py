@@ -11,9 +11,9 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.algebra import RULES, Call, Node, differentiate, evaluate, names, substitute, template
 from nlinfer.core.linalg import EPS
-from nlinfer.core.losses import Huber, Quantile
 from nlinfer.errors import FormulaError, InputError, check_choice, listing
-from nlinfer.formula import expression
+from nlinfer.families.base import Family
+from nlinfer.formula.expressions.syntax import parse_expression, with_constants
 
 LINKS = {
     "identity": "z",
@@ -73,11 +73,9 @@ class Convexity:
         return f"{subject} is not convex for {responses}: at z = {z:g} and y = {y:g}, {fault}."
 
 
-def _loss_text(loss: Any) -> str:
-    if isinstance(loss, Quantile):
-        return f"(abs(y - mu) + {2 * loss.q - 1:g} * (y - mu)) / 2"
-    if isinstance(loss, Huber):
-        return f"((y - mu)**2 - max(abs(y - mu) - {loss.cutoff:g}, 0)**2) / 2"
+def _loss_text(loss: str | Family) -> str:
+    if isinstance(loss, Family):
+        return loss.expression()
     if not isinstance(loss, str) or loss.isidentifier():
         if loss not in LOSSES:
             raise InputError(
@@ -90,7 +88,7 @@ def _loss_text(loss: Any) -> str:
 
 def _compose(link: str, loss: str, constants: dict[str, float]) -> Node:
     """Return the loss as a tree in the predictor z and the response y."""
-    mean, outer = (expression.constants(expression.parse(text)) for text in (link, loss))
+    mean, outer = (with_constants(parse_expression(text)) for text in (link, loss))
     unknown = [name for name in names(mean) if name not in constants]
     if len(unknown) != 1 or (link.isidentifier() and len(link) > 3):
         raise FormulaError(
@@ -152,7 +150,7 @@ def _search(loss: Node, zs: Array, ys: Array) -> Counterexample | None:
 
 def check_convexity(
     link: str,
-    loss: Any = "l2",
+    loss: str | Family = "l2",
     y_range: tuple[float, float] | None = None,
     *,
     z_range: tuple[float, float] | None = None,
@@ -180,6 +178,15 @@ def check_convexity(
     Returns
     -------
     Convexity
+
+    References
+    ----------
+    Gokcesu, K. and Gokcesu, H. A Note on Nonlinear Regression Under L2 Loss.
+
+    Examples
+    --------
+    >>> nlinfer.teaching.check_convexity("sqrt").convex, nlinfer.teaching.check_convexity("tanh").convex
+    (True, False)
     """
     if not isinstance(link, str):
         raise InputError(f"the link must be text, such as 'tanh(z)'; got {link!r}.")
@@ -189,7 +196,7 @@ def check_convexity(
     if link == "sqrt":
         constants = {"Y": 1, "alpha": 1, **constants}
     link, text = LINKS.get(link, link), _loss_text(loss)
-    least, most = _SUPPORT.get(loss, (-np.inf, np.inf))
+    least, most = _SUPPORT.get(str(loss), (-np.inf, np.inf))
     low, high = _limits("y_range", (max(least, -1), 1) if y_range is None else y_range)
     if low < least or high > most:
         raise InputError(f"a {loss} response lies between {least} and {most}, but y_range is {y_range!r}.")

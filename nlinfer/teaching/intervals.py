@@ -10,31 +10,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlinfer.core import Array
-from nlinfer.core.losses import Quantile
+from nlinfer.core import Array, Seed
+from nlinfer.core.distributions import critical_value
 from nlinfer.core.rows import LocalRows
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import InputError, NlinferWarning, check_choice, check_fraction
-from nlinfer.inference.choice import covariance
-from nlinfer.inference.covariance import critical_value
+from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.covariance.options import independent_names, parse_covariance
 from nlinfer.inference.estimate import Estimate, batch_size, identify
-from nlinfer.inference.simulation import simulator
-from nlinfer.models.base import Model
-from nlinfer.results import Results
+from nlinfer.inference.measures import Measures
+from nlinfer.models.parametric import Model
+from nlinfer.report.protocols import Parametric
 from nlinfer.results.bootstrap import check_reps
+from nlinfer.results.parametric import Results
 from nlinfer.solvers.solve import solve
 
 #: The kinds of interval that refit each data set, and so take one at a time.
 _REFITTING = ("profile", "bootstrap")
 _BOOTSTRAP_REPS = 499
 
-Fits = Iterator[tuple[Model, Estimate]]
+Fits = Iterator[tuple[Parametric, Estimate]]
 
 
 def _simulated(results: Results, reps: int, singly: bool, rng: np.random.Generator) -> Fits:
     """Fit responses drawn from `results`, in batches."""
     problem, block = results.problem, results.problem.rows.whole()
-    draw = simulator(results.estimate, block, results.scale)
+    draw = Measures(results.covariance).simulator()
     size = 1 if singly else batch_size(problem.rows.count * problem.mean.size)
     starts = range(0, reps, size)
     for done in progress(starts, len(starts), "coverage"):
@@ -49,29 +50,26 @@ def _generated(generate: Callable[[np.random.Generator], Any], reps: int, rng: n
         if isinstance(made, Results):
             yield made.model, made.estimate
         elif isinstance(made, Model):
-            yield made, made._estimate(made.problem, None, None, None, None, {})[0]
+            yield made, made._estimate(made.problem).estimate
         else:
             raise InputError(
                 f"the generator must return a model or a fit, such as nlinfer.ols(...); got {type(made).__name__}."
             )
 
 
-def _default_kinds(estimate: Estimate) -> list[str]:
-    loss = estimate.problem.loss
-    if isinstance(loss, Quantile):
-        return ["iid", "nid", "ker", "robust"]
-    return ["nonrobust", *["quasi"] * loss.known_scale, "HC0", "HC1", "HC2", "HC3"]
+def _covariance(estimate: Estimate, cov_type: str | None, use_t: bool | None) -> FitCovariance:
+    return parse_covariance(estimate.family, cov_type, estimate.problem.rows.clustered, use_t).of(estimate)
 
 
-def _ends(model: Model, estimate: Estimate, kind: str, alpha: float, use_t: bool | None, seed: Any) -> Array:
+def _ends(model: Parametric, estimate: Estimate, kind: str, alpha: float, use_t: bool | None, seed: Seed) -> Array:
     """Return each member's intervals of one `kind`, ``(batch, p, 2)``; NaN where there is none."""
     if kind in _REFITTING:
         options = {"reps": _BOOTSTRAP_REPS, "seed": seed} if kind == "bootstrap" else {}
-        results = Results(model, covariance(estimate, use_t=use_t), kind)
+        results = Results(model, _covariance(estimate, None, use_t))
         ends = results.conf_int(alpha, kind, **options).to_numpy()[None]
     else:
-        spread, identity = covariance(estimate, kind, use_t=use_t), np.eye(len(model.exog_names))
-        margin = critical_value(spread.df(identity), alpha) * spread.errors(identity)
+        covariance, identity = _covariance(estimate, kind, use_t), np.eye(len(model.exog_names))
+        margin = critical_value(covariance.df(identity), alpha) * covariance.errors(identity)
         ends = np.stack([estimate.params - margin, estimate.params + margin], -1)
     failed = estimate.undefined | ~estimate.solution.converged[:, None]
     return np.where(failed[..., None], np.nan, ends)
@@ -95,7 +93,7 @@ def coverage(
     reps: int = 1000,
     alpha: float = 0.05,
     use_t: bool | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> pd.DataFrame:
     """Simulate data sets, and count how often each kind of interval covers the true parameters.
 
@@ -121,6 +119,13 @@ def coverage(
     DataFrame
         A row for each interval and parameter: coverage, its Monte Carlo std_error, the median width, and
         failed, the number of data sets that gave no interval and are left out.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("trees")
+    >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+    >>> bool(nlinfer.teaching.coverage(res, "HC2", reps=200).coverage.between(0.9, 1).all())
+    True
     """
     check_reps(reps, 1)
     check_fraction("alpha", alpha)
@@ -140,7 +145,10 @@ def coverage(
     with serial_blas(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", NlinferWarning)  # what they warn of is counted as failed
         for model, estimate in fits:
-            chosen, truth = chosen or _default_kinds(estimate), truth if drawn else _truth(truth, model.exog_names)
+            chosen, truth = (
+                chosen or independent_names(estimate.family),
+                truth if drawn else _truth(truth, model.exog_names),
+            )
             # A level that a data set lacks has position -1, and no interval.
             positions = model.labels.get_indexer(truth.index)
             for kind in chosen:
@@ -153,11 +161,11 @@ def coverage(
 def _tally(ends: Array, truth: pd.Series) -> pd.DataFrame:
     lower, upper = (pd.DataFrame(ends[..., side], columns=truth.index) for side in (0, 1))
     count = (upper - lower).count()
-    share = ((lower <= truth) & (truth <= upper)).sum() / count
+    covered = ((lower <= truth) & (truth <= upper)).sum() / count
     return pd.DataFrame(
         {
-            "coverage": share,
-            "std_error": np.sqrt(share * (1 - share) / count),
+            "coverage": covered,
+            "std_error": np.sqrt(covered * (1 - covered) / count),
             "width": (upper - lower).median(),
             "failed": len(ends) - count,
         }

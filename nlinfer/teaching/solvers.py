@@ -16,10 +16,12 @@ from nlinfer.core.problem import Problem
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import InputError, check_choice
 from nlinfer.inference.estimate import Estimate
-from nlinfer.models.base import Model
-from nlinfer.report import paths
+from nlinfer.models.parametric import Model
+from nlinfer.models.solving import Start
+from nlinfer.report.plots import solver_paths as paths
 from nlinfer.solvers import methods as algorithms
 from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.methods import SolverOptions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +32,7 @@ Methods = str | Sequence[str] | Mapping[str, Mapping[str, Any]] | None
 _GRID = 61
 
 
-class Race(NamedTuple):
+class Runs(NamedTuple):
     """The default fit, and each algorithm's solution and seconds by its label."""
 
     best: Estimate
@@ -38,38 +40,41 @@ class Race(NamedTuple):
     seconds: dict[str, float]
 
     def gap(self, value: Array) -> Array:
-        """Return how far `value` is above the lowest loss found, as a share of that loss unless it is zero."""
+        """Return how far `value` is above the lowest loss found, as a fraction of that loss unless it is zero."""
         lowest = np.nanmin([solution.value[0] for solution in (self.best.solution, *self.solutions.values())])
-        return (value - lowest) / (lowest if lowest > 100 * self.best.noise[0] else 1)
+        return (value - lowest) / (lowest if lowest > 100 * self.best.rounding[0] else 1)
 
 
-def _race(model: Model, methods: Methods, start_params: Any, options: dict[str, Any]) -> Race:
+def _run_all(model: Model, methods: Methods, start_params: Start, options: dict[str, Any]) -> Runs:
     if not isinstance(model, Model):
         raise InputError(
             f"give a parametric model before it is fitted, such as nlinfer.poisson(...); got {type(model).__name__}."
         )
-    model.check_single()
+    model._check_single()
     with serial_blas():
-        best = model._estimate(model.problem, None, None, None, None, {})[0]
+        best = model._estimate(model.problem).estimate
         problem, start = best.problem, model._start(start_params)
         if start is None and not problem.mean.linear:
             start = 1.2 * best.params  # the search for starts would hand every algorithm the answer
         if not isinstance(methods, Mapping):
             names = algorithms.available(problem) if methods is None else np.atleast_1d(methods).tolist()
             methods = {name: {"method": name} for name in names}
-        race = Race(best, {}, {})
+        runs = Runs(best, {}, {})
         for label, keywords in methods.items():
-            settings = {"method": algorithms.default_method(problem), "maxiter": None, "tol": None}
-            settings.update({**options, **keywords})
-            if settings["method"] == "simplex":
+            settings = {**options, **keywords}
+            method = settings.pop("method", best.solution.method)
+            asked = SolverOptions(method, settings.pop("maxiter", None), settings.pop("tol", None), settings)
+            if method == "simplex":
                 importlib.import_module("scipy.optimize")  # loading HiGHS is not part of its time
             began = time.perf_counter()
-            race.solutions[label] = algorithms.run(problem, start=start, **settings)  # type: ignore[arg-type]
-            race.seconds[label] = time.perf_counter() - began
-    return race
+            runs.solutions[label] = algorithms.run(problem, start, asked)
+            runs.seconds[label] = time.perf_counter() - began
+    return runs
 
 
-def compare_solvers(model: Model, methods: Methods = None, *, start_params: Any = None, **options: Any) -> pd.DataFrame:
+def compare_solvers(
+    model: Model, methods: Methods = None, *, start_params: Start = None, **options: Any
+) -> pd.DataFrame:
     """Run several algorithms on one model, and tabulate their work and their accuracy.
 
     Parameters
@@ -89,17 +94,24 @@ def compare_solvers(model: Model, methods: Methods = None, *, start_params: Any 
     DataFrame
         A row for each algorithm: iterations, seconds, objective, gap (the objective's relative excess over
         the optimum) and converged.
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("ships")
+    >>> model = nlinfer.poisson("incidents ~ type", data)
+    >>> nlinfer.teaching.compare_solvers(model, ["newton", "bfgs"]).converged.tolist()
+    [True, True]
     """
-    race = _race(model, methods, start_params, options)
+    runs = _run_all(model, methods, start_params, options)
     rows = {
         label: (
             solution.iterations[0],
-            race.seconds[label],
-            race.best.problem.loss.multiple * solution.value[0],
-            race.gap(solution.value[0]),
+            runs.seconds[label],
+            runs.best.family.multiple * solution.value[0],
+            runs.gap(solution.value[0]),
             solution.converged[0],
         )
-        for label, solution in race.solutions.items()
+        for label, solution in runs.solutions.items()
     }
     columns = ["iterations", "seconds", "objective", "gap", "converged"]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("method")
@@ -117,7 +129,7 @@ def _surface(problem: Problem, optimum: Array, shown: list[int], grid: Array) ->
     """Return the loss over a `grid` of the `shown` parameters, as the others follow their local best fit."""
     others = problem.free.copy()
     others[shown] = False
-    matrix = problem.expand(optimum[None])[2][0]
+    matrix = problem.derivatives(optimum[None])[2][0]
     follow = -inverse((matrix * np.outer(others, others))[None])[0] @ matrix[:, shown]
     follow[shown] = np.eye(len(shown))
     mesh = np.stack(np.meshgrid(*grid), -1)
@@ -133,7 +145,7 @@ def plot_paths(
     methods: Methods = None,
     params: Sequence[str] | None = None,
     *,
-    start_params: Any = None,
+    start_params: Start = None,
     ax: Any = None,
     **options: Any,
 ) -> Figure:
@@ -151,9 +163,14 @@ def plot_paths(
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> data = nlinfer.datasets.load("ships")
+    >>> figure = nlinfer.teaching.plot_paths(nlinfer.poisson("incidents ~ C(period)", data), ["newton", "bfgs"])
     """
-    race = _race(model, methods, start_params, options)
-    problem, optimum, names = race.best.problem, race.best.params[0], model.exog_names
+    runs = _run_all(model, methods, start_params, options)
+    problem, optimum, names = runs.best.problem, runs.best.params[0], model.exog_names
     fitted = [name for name, free in zip(names, problem.free, strict=True) if free]
     chosen = fitted[:2] if params is None else np.atleast_1d(params).tolist()
     for name in chosen:
@@ -162,9 +179,9 @@ def plot_paths(
         raise InputError(f"params must name one or two different parameters; got {params!r}.")
     shown = [names.index(name) for name in chosen]
     trails = {}
-    for label, solution in race.solutions.items():
+    for label, solution in runs.solutions.items():
         values, points = (np.array(part) for part in zip(*solution.history, strict=True))
-        trails[label] = paths.Trail(points[:, shown], problem.loss.multiple * values, race.gap(values))
+        trails[label] = paths.Trail(points[:, shown], runs.best.family.multiple * values, runs.gap(values))
     grid = _window(list(trails.values()), optimum[shown])
-    surface = problem.loss.multiple * _surface(problem, optimum, shown, grid)
+    surface = runs.best.family.multiple * _surface(problem, optimum, shown, grid)
     return paths.plot_paths(trails, chosen, grid, surface, optimum[shown], ax)

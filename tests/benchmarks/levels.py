@@ -77,7 +77,7 @@ def ols_sqrt(rng, n, kind):
     truth = nlinfer.OLSSqrt(3 * np.sqrt(1 + 4 * grid), np.c_[grid**0, grid], bound=model.bound).fit().params.iloc[1]
 
     def mean(x, *params):
-        return model.problem.loss.link.expand(x @ params)[0]
+        return model.problem.loss.link.mean(x @ params)
 
     return Trial(
         model, "x", truth, NULL, lambda: curve_fit(mean, model.exog, model.endog, [3, 5, 0, 0]), clusters(n, kind)

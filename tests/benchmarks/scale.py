@@ -16,7 +16,7 @@ from distributed import Client
 
 import nlinfer
 from nlinfer.core import partitions
-from nlinfer.formula import partitioned
+from nlinfer.samples import partitioned
 
 MILLION = 10**6
 RIGHT = "x + z + site"

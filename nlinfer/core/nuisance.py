@@ -1,0 +1,57 @@
+"""Parameters that are estimated beside a mean's: a robust scale, a variance function, a dispersion."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from nlinfer.core import Array
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block
+
+
+class Nuisance(ABC):
+    """A rule that learns from a fit and changes its problem. `solvers.nuisance` alternates the two.
+
+    What it has learned is a `state`, ``(batch, width)``.
+    """
+
+    def pilot(self, problem: Problem) -> Problem:
+        """Return the problem to solve before anything is learned."""
+        return problem
+
+    @abstractmethod
+    def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
+        """Return the state that suits `params`, given the `last` one."""
+
+    @abstractmethod
+    def impose(self, problem: Problem, params: Array, state: Array) -> Problem:
+        """Return `problem` with the `state` frozen in its loss or its weights."""
+
+    @abstractmethod
+    def values(self, state: Array) -> dict[str, Array]:
+        """Return the estimated parameters by name, each ``(batch,)``. Information criteria count them."""
+
+    def notes(self, state: Array) -> list[str]:
+        """Say what a single fit has learned."""
+        return []
+
+    def explain_failure(self) -> str:
+        """Say why no fit may exist under what was learned."""
+        return "the fit is undefined at the estimates of its other parameters. Simplify the model."
+
+    def relative_variance(self, state: Array, block: Block, mean: Array) -> Array | float:
+        """Return the factor on the variance of a single fit's new rows, beyond that of their weights."""
+        return 1.0
+
+
+class Learned(NamedTuple):
+    """A `Nuisance` and its final state."""
+
+    rule: Nuisance
+    state: Array
+
+    @property
+    def values(self) -> dict[str, Array]:
+        """The estimated parameters by name."""
+        return self.rule.values(self.state)

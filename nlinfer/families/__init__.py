@@ -1,0 +1,46 @@
+"""Families and links. A model is a mean times a family, and a family owns its distribution.
+
+A new family is one class: see "A family of your own" in the manual. To give it a name for ``nls(loss=)``, add it to
+`NAMED`.
+"""
+
+from nlinfer.core.loss import Derivatives
+from nlinfer.families.base import Family
+from nlinfer.families.binomial import Binomial
+from nlinfer.families.dispersion import FixedDispersion
+from nlinfer.families.exponential import ExponentialFamily
+from nlinfer.families.gaussian import Gaussian
+from nlinfer.families.huber import Huber
+from nlinfer.families.links import Identity, Link, Log, LogOdds
+from nlinfer.families.poisson import Poisson
+from nlinfer.families.quantile import Absolute, Quantile
+from nlinfer.families.support import COUNTS, POSITIVE, REAL, Support
+
+NAMED: dict[str, Family] = {
+    "l2": Gaussian(),
+    "lad": Absolute(),
+    "huber": Huber(),
+    "poisson": Poisson(),
+    "binomial": Binomial(),
+}
+
+__all__ = [
+    "COUNTS",
+    "NAMED",
+    "POSITIVE",
+    "REAL",
+    "Binomial",
+    "Derivatives",
+    "ExponentialFamily",
+    "Family",
+    "FixedDispersion",
+    "Gaussian",
+    "Huber",
+    "Identity",
+    "Link",
+    "Log",
+    "LogOdds",
+    "Poisson",
+    "Quantile",
+    "Support",
+]

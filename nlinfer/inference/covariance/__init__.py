@@ -1,0 +1,1 @@
+"""Covariances of a fit. A new one subclasses `base.CovarianceType`, and gets its name in `options`."""

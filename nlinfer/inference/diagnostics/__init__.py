@@ -1,0 +1,1 @@
+"""Checks of a single fit: its rows' influence, its mean and its variance."""

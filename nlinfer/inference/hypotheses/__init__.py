@@ -1,0 +1,1 @@
+"""Tests of restrictions on a single fit."""

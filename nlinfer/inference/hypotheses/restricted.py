@@ -1,0 +1,61 @@
+"""Refits under restrictions: by pinning parameters where that suffices, and otherwise by eliminating some."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.problem import Problem
+from nlinfer.core.restrictions import Quantities, restrict
+from nlinfer.errors import InputError
+from nlinfer.inference.estimate import Estimate
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.solve import solve
+
+#: A refit starts close by, so one that takes more iterations than this is better tried from another start.
+_ITERATIONS = 200
+
+
+def fit_restricted(
+    estimate: Estimate, quantities: Quantities, target: Array | float = 0.0, near: Array | None = None
+) -> Solution:
+    """Refit under ``quantities = target``, from the estimate or the rows of `near`. All parameters are returned."""
+    problem, whitener = estimate.problem, estimate.whitener[0]
+    starts = estimate.params if near is None else near
+    anchor = starts[0]
+    values, jacobian = (part[0] for part in quantities.value_and_jacobian(anchor[None]))
+    if not np.isfinite(values + jacobian.sum(1)).all():  # as at the edge of a function's domain
+        anchor = estimate.params[0]
+        values, jacobian = (part[0] for part in quantities.value_and_jacobian(anchor[None]))
+    # The minimum of the loss's quadratic model on the linearised restriction.
+    moved = anchor + whitener.T @ np.linalg.lstsq(jacobian @ whitener.T, target - values, rcond=None)[0]
+    starts = np.vstack([moved, starts])
+    involved = jacobian != 0
+    if quantities.linear and (involved.sum(1) == 1).all():
+        index, pinned = involved.argmax(1), np.zeros(len(anchor))
+        pinned[index] = (target - quantities.value_and_jacobian(pinned[None])[0][0]) / jacobian.sum(1)
+        inside = problem.clip(pinned)[index]
+        if not np.allclose(inside, pinned[index], rtol=1e-12, atol=0):
+            raise InputError("the restriction puts a parameter outside its bounds. Test a value within them.")
+        return _best(problem.pin(index, inside), starts, thorough=near is None)
+    errors = np.sqrt((whitener * whitener).sum(0))
+    restricted, mean = restrict(problem, quantities, target, anchor, np.where(errors > 0, errors, 1))
+    solution = _best(restricted, starts[:, ~mean.eliminated], thorough=near is None)
+    return replace(solution, params=mean.lift(solution.params)[0], history=[], information=None)
+
+
+def _best(problem: Problem, starts: Array, thorough: bool) -> Solution:
+    """Solve from the best of `starts`, then from the others if that fails or a curve needs `thorough` care."""
+    linear, starts = problem.mean.linear, problem.clip(starts)
+    values = [problem.value(start[None])[0] for start in starts]
+    candidates: list[Array | None] = [starts[i : i + 1] for i in np.argsort(values)]
+    if linear:
+        candidates[1:] = [None]  # the solver's own start
+    found = []
+    for start in candidates:
+        found.append(solve(problem, start, _ITERATIONS))
+        if found[-1].converged[0] and (linear or not thorough):
+            break
+    return min(found, key=lambda solution: np.nan_to_num(solution.value[0], nan=np.inf))

@@ -1,0 +1,1 @@
+"""Intervals that refit the model, or invert it."""

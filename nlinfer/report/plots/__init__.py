@@ -1,0 +1,1 @@
+"""Figures. This is the only package that imports matplotlib."""

@@ -1,0 +1,136 @@
+"""What the plot of a fit shows: the rows to draw, and the fitted mean along one regressor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nlinfer.core import Array
+from nlinfer.errors import InputError, check_choice
+from nlinfer.report.protocols import Predicting
+from nlinfer.samples.grid import ReferenceGrid, lower_quantile
+from nlinfer.samples.roles import ROLES, column_key
+
+_MOST_GROUPS = 8
+_MOST_POINTS = 5000
+_CELLS = 100
+
+
+def points_to_draw(x: Array, y: Array) -> Array:
+    """Return the positions of the points to draw: all of them, or a fixed random few thousand and the lonely ones."""
+    if len(x) <= _MOST_POINTS:
+        return np.arange(len(x))
+    drawn = np.random.default_rng(0).choice(len(x), _MOST_POINTS, replace=False)
+    # One more from each occupied cell of a grid keeps the outliers and the outline of the cloud.
+    across, up = (pd.cut(values, _CELLS, labels=False) for values in (x, y))
+    return np.union1d(drawn, pd.Series(across * _CELLS + up).drop_duplicates().index)
+
+
+def _levels(grid: ReferenceGrid, name: str) -> list[Any] | None:
+    """Return the values of a variable that the model takes as labels, or that has only two; otherwise None."""
+    return grid.levels(name) or (grid.distinct(name) if len(pd.unique(grid.observed[name])) <= 2 else None)
+
+
+class PlotData:
+    """A fit seen along the regressor `x`, in groups of `by`, with the others held still.
+
+    Attributes
+    ----------
+    x : str
+    by : str or None
+    levels : dict
+        For each regressor, its labels, or None if it is continuous.
+    held : dict
+        The value of each other regressor that varies.
+    groups : list
+        The values of `by` that each get a curve; a single None without it.
+    data : DataFrame
+        The regressors of the fitted rows.
+    y : ndarray
+        Their response: a rate if there is an exposure, and a proportion if there are trials.
+    response : str
+        What `y` is called.
+    """
+
+    def __init__(self, results: Predicting, x: str | None, by: str | bool | None, at: Mapping[str, Any]) -> None:
+        self._results, sample = results, results.model.sample
+        grid = ReferenceGrid(sample)
+        columns = grid.observed
+        self.data = pd.DataFrame({name: columns[name] for name in grid.variables}, copy=False)
+        self.levels = {name: _levels(grid, name) for name in grid.variables}
+        varying = [name for name, levels in self.levels.items() if levels is None or len(levels) > 1]
+        for name in at:
+            check_choice("regressor in at=", name, grid.variables)
+        self.x, self.by = self._choose([name for name in varying if name not in at], x, by)
+        self._typical = {name: at[name] if name in at else self._typical_value(name) for name in grid.variables}
+        self.held = {name: self._typical[name] for name in varying if name not in (self.x, self.by)}
+        self._per_row = {role: lower_quantile(columns[column_key(role)]) for role in ROLES if role in sample.sources}
+        names = {role: name or role for role, name in sample.sources.items()}
+        if "offset" in names:
+            self.held[names["offset"]] = self._per_row["offset"]
+        self.y = sample.series(lambda block: block.y).to_numpy() / columns.get(column_key("exposure"), 1)
+        denominators = [names[role] for role in ("exposure", "trials") if role in names]
+        self.response = " / ".join([results.model.endog_names, *denominators])
+        #: What a prediction band takes a new row to have.
+        self.new_row = {names[role]: value for role, value in self._per_row.items() if role != "offset"}
+        self.groups: list[Any] = [None]
+        if self.by is not None:
+            sampled = (
+                {lower_quantile(self.data[self.by], q) for q in (0.1, 0.5, 0.9)} if not self.levels[self.by] else ()
+            )
+            self.groups = self.levels[self.by] or sorted(sampled)
+
+    def _choose(self, free: list[str], x: str | None, by: str | bool | None) -> tuple[str, str | None]:
+        """By default, take the first continuous regressor for x, and the first factor of few levels for groups."""
+        if x is None:
+            candidates = sorted((name for name in free if name != by), key=lambda name: self.levels[name] is not None)
+            if not candidates:
+                raise InputError("no regressor is left to plot against. Use plot_diagnostics() or plot_coefficients().")
+            x = candidates[0]
+        check_choice("x", x, free)
+        others = [name for name in free if name != x]
+        if by is None:
+            return x, next((name for name in others if 0 < len(self.levels[name] or ()) <= _MOST_GROUPS), None)
+        check_choice("by", by, [*others, False])
+        return x, str(by) if by else None
+
+    def _typical_value(self, name: str) -> Any:
+        return lower_quantile(self.data[name]) if self.levels[name] is None else self.data[name].mode().iloc[0]
+
+    def members(self, group: Any) -> Array:
+        """Mark the rows of a group: every row, unless `by` has labels."""
+        if self.by is None or self.levels[self.by] is None:
+            return np.ones(len(self.y), bool)
+        return (self.data[self.by] == group).to_numpy()
+
+    def grid(self, group: Any) -> Any:
+        """Return the values of x at which to draw a group's curve, which keeps to the range of its data."""
+        if self.levels[self.x]:
+            return self.levels[self.x]
+        values = self.data[self.x].to_numpy(float)
+        own = values[self.members(group)]
+        values = own if np.ptp(own) else values
+        low, high = values.min(), values.max()
+        # Doses spread over decades need close steps at the low end, whatever the axis.
+        positive = values[values > 0].min() if low >= 0 else high
+        if high > 20 * positive > 0:
+            steps = [np.linspace(low, positive, 10), np.geomspace(positive, high, 70), np.linspace(low, high, 70)]
+            return np.unique(np.concatenate(steps))
+        return np.linspace(low, high, 150)
+
+    def curve(self, group: Any, grid: Any, alpha: float | None, prediction: bool) -> pd.DataFrame:
+        """Return the mean along `grid` on the scale of `y`, with ``1 - alpha`` bands if the fit has them."""
+        new = pd.DataFrame({**self._typical, self.x: grid, **({} if self.by is None else {self.by: group})})
+        if alpha is not None and hasattr(self._results, "get_prediction"):
+            bands = self._results.get_prediction(new, **self._per_row)
+            frame = bands.predicted_mean.to_frame("mean")
+            frame[["mean_ci_lower", "mean_ci_upper"]] = bands.conf_int(alpha=alpha)
+            if prediction:
+                frame[["obs_ci_lower", "obs_ci_upper"]] = bands.conf_int(obs=True, alpha=alpha)
+        else:
+            shifts = {role: value for role, value in self._per_row.items() if ROLES[role].moves_mean}
+            frame = self._results.predict(new, **shifts).to_frame("mean")
+        return frame / self._per_row.get("exposure", 1)

@@ -1,0 +1,1 @@
+"""A formula applied to a table: the usable rows as arrays, with the labels that they came with."""

@@ -1,0 +1,96 @@
+"""The per-row arguments of a model, such as ``weights=``. A new one is a `Role` in `ROLES`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import weigh
+from nlinfer.core.rows import Block
+from nlinfer.data.columns import is_number
+from nlinfer.data.frame import Table
+
+
+def column_key(role: str) -> str:
+    """Name a per-row argument among a table's columns."""
+    return f"{role}="
+
+
+class Role(ABC):
+    """A per-row argument: how its values are checked, and what they do to a block."""
+
+    name: ClassVar[str]
+    #: Whether a row in which it is zero is left out of a fit.
+    zero_is_absent: ClassVar[bool] = False
+    #: Whether it moves the mean, so that a prediction needs it.
+    moves_mean: ClassVar[bool] = False
+
+    def read(self, table: Table) -> Array:
+        """Return its values, which by default must be positive numbers."""
+        values = self._numbers(table)
+        negative = self.zero_is_absent and (values < 0).any()
+        problem = f"{self.name} must not be negative" if negative else f"{self.name} must be positive"
+        table.refuse(values <= 0, values, problem, "Drop or correct such rows.")
+        return values
+
+    def _numbers(self, table: Table) -> Array:
+        column = table.columns[column_key(self.name)]
+        if len(column) and not is_number(getattr(column, "categories", column)):
+            text = pd.Series(column).astype(str)
+            odd = pd.to_numeric(text, errors="coerce").isna().to_numpy()
+            remedy = "Convert it with pandas.to_numeric, or divide a duration by pd.Timedelta(days=1)."
+            table.refuse(odd | ~odd.any(), text, f"{self.name} must be numeric", remedy)
+        return np.asarray(column, float)
+
+    @abstractmethod
+    def apply(self, block: Block, values: Array) -> Block:
+        """Return `block` with these values in it."""
+
+
+class Weights(Role):
+    """Multiplies each row's loss."""
+
+    name = "weights"
+    zero_is_absent = True
+
+    def apply(self, block: Block, values: Array) -> Block:
+        return block._replace(weights=weigh(values, block.weights))
+
+
+class Trials(Weights):
+    """A binomial's denominators, which also weight their rows."""
+
+    name = "trials"
+
+    def apply(self, block: Block, values: Array) -> Block:
+        return super().apply(block, values).with_extras(trials=values)
+
+
+class Offset(Role):
+    """Is added to the predictor."""
+
+    name = "offset"
+    moves_mean = True
+
+    def read(self, table: Table) -> Array:
+        return self._numbers(table)
+
+    def apply(self, block: Block, values: Array) -> Block:
+        return block._replace(offset=values if block.offset is None else block.offset + values)
+
+
+class Exposure(Role):
+    """Multiplies the mean, under a log link."""
+
+    name = "exposure"
+    moves_mean = True
+
+    def apply(self, block: Block, values: Array) -> Block:
+        return Offset().apply(block, np.log(values))
+
+
+ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials())}

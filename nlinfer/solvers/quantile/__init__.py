@@ -1,0 +1,1 @@
+"""The default, exact steps for a quantile loss, all built on one linear program."""

@@ -1,0 +1,177 @@
+"""Multistart search for starting values.
+
+Random proposals are refined by variable projection (Golub and Pereyra 1973), and the best are partly redrawn until
+the loss stops falling. See "The search for starts" in docs/methods.md. The effort was set on the curves of
+tests/benchmarks/starts.py: less of it missed optima there, and more found none.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.curves import Curve, Expression
+from nlinfer.core.linalg import dot, weigh
+from nlinfer.core.loss import Loss
+from nlinfer.core.rows import Block
+from nlinfer.core.threads import parallel_map, progress
+from nlinfer.solvers.starts.proposals import CommonRandomNumbers, propose
+from nlinfer.solvers.starts.variable_projection import REWEIGHTINGS, VariableProjection
+
+#: How many of the best distinct fits a search remembers.
+LEADERS = 4
+#: About how many numbers one array may hold, so that the work stays in cache.
+_CHUNK = 2**16
+#: Proposals in a round: this many, doubled for each nonlinear parameter, up to the second number.
+_PROPOSALS, _MOST_PROPOSALS = 64, 1024
+#: A Python function's parameters are proposed blindly, so it gets this many times more.
+_BLIND_FACTOR = 4
+#: Proposals that are refined: this many for each nonlinear parameter, up to the second number.
+_REFINED, _MOST_REFINED = 12, 48
+#: Levenberg-Marquardt steps for all of those, and then for the best quarter.
+_FIRST_STEPS, _FINAL_STEPS = 6, 30
+#: Losses within this fraction are one optimum: after the first steps, after all, and for counting agreement.
+_SAME_ROUGH, _SAME_REFINED, _AGREEMENT = 1e-3, 1e-5, 1e-4
+#: An optimum that this many refined proposals reach has already had the benefit of one idle round.
+_AGREEING = 3
+#: Residuals whose serial correlation is this many standard errors show a pattern, as at a false optimum.
+_PATTERN = 1.5
+#: The most rounds without gain: while the residuals show a pattern, and when they do not.
+_PATIENCE_WITH_PATTERN, _PATIENCE = 12, 3
+#: Which leader a proposal copies: the best one half of the time.
+_LEADER_ODDS = (0, 0, 0, 1, 2, 3)
+
+
+def arrange(block: Block) -> Block:
+    """Sort each member's rows by the first column, with padding last and a copy of a real row."""
+    if not block.batched:
+        return block.take(np.lexsort((block.y, block.x[0])))
+    y, weights = np.broadcast_arrays(block.y, 1.0 if block.weights is None else block.weights)
+    x = np.broadcast_to(block.x, (len(y), *block.x.shape[-2:]))
+    order = np.lexsort((y, x[:, 0], weights == 0))
+    weights = np.take_along_axis(weights, order, -1)
+    last = np.maximum(np.count_nonzero(weights, axis=-1, keepdims=True) - 1, 0)
+    order = np.where(weights == 0, np.take_along_axis(order, last, -1), order)
+    return block.take_by_member(order)._replace(weights=weights)
+
+
+def _stand_in(curve: Curve, loss: Loss, block: Block, bounds: Array | None) -> VariableProjection:
+    """Return a problem whose optima lie close to those of `loss`, and that is defined for any mean."""
+    block, q = loss.stand_in(arrange(block))
+    return VariableProjection(curve, block, bounds, q)
+
+
+def _take(params: Array, value: Array, order: Array) -> tuple[Array, Array]:
+    return np.take_along_axis(params, order[..., None], 1), np.take_along_axis(value, order, 1)
+
+
+def _best(params: Array, value: Array, count: int, tolerance: float = _SAME_REFINED) -> tuple[Array, Array]:
+    """Return each member's `count` best fits, with those that repeat a better one's loss last."""
+    params, value = _take(params, value, np.argsort(value, axis=1, kind="stable"))
+    repeat = np.diff(value, axis=1, prepend=-np.inf) <= tolerance * value
+    return _take(params, value, np.argsort(repeat | np.isinf(value), axis=1, kind="stable")[:, :count])
+
+
+def _run(projection: VariableProjection, params: Array, steps: int) -> tuple[Array, Array]:
+    """Refine starts, ``(members, starts, p)``, a cache-sized part at a time."""
+    members, count, size = params.shape
+    owner, flat = np.arange(members).repeat(count), params.reshape(-1, size)
+    length = max(_CHUNK // projection.block.y.shape[-1], 64)
+    parts = [
+        projection.members(owner[i : i + length]).run(flat[i : i + length], steps) for i in range(0, len(flat), length)
+    ]
+    ends, values = map(np.concatenate, zip(*parts, strict=True))
+    return ends.reshape(params.shape), values.reshape(members, count)
+
+
+def _row_misfit(projection: VariableProjection, params: Array) -> tuple[Array, Array]:
+    """Return how much a fit misses each row, and whether neighbours miss alike, as they do at a false optimum."""
+    weights = projection.block.weights
+    residual = np.nan_to_num(projection.project(params, passes=REWEIGHTINGS)["residual"], posinf=0, neginf=0)
+    real = np.ones(residual.shape) if weights is None else np.broadcast_to(weights > 0, residual.shape)
+    signs = np.sign(residual) * real
+    if projection.q is not None:
+        signs = signs - real * signs.sum(-1, keepdims=True) / real.sum(-1, keepdims=True)
+    residual = weigh(residual, None if weights is None else np.sqrt(weights)) if projection.q is None else signs
+    correlation = dot(residual[:, 1:], residual[:, :-1]) / dot(residual, residual)
+    fraction = residual**2 / dot(residual, residual)[:, None]
+    return np.nan_to_num(fraction) + real / real.sum(-1, keepdims=True), correlation > _PATTERN / np.sqrt(real.sum(-1))
+
+
+def _kept(curve: Curve, random: CommonRandomNumbers, leaders: Array, count: int) -> Array:
+    """Copy leaders, with NaN for a few parameters that are neighbours in the formula, or for all."""
+    members, _, size = leaders.shape
+    order = curve.order
+    kept = leaders[np.arange(members).repeat(count), random.pick(*_LEADER_ODDS)[:, 0]]
+    first, length = random.uniform(0, len(order)).astype(int), random.pick(1, 2, 2, 3, size)
+    redrawn = (np.arange(len(order)) - first) % len(order) < length
+    kept[:, order] = np.where(redrawn, np.nan, kept[:, order])
+    return kept
+
+
+def _round(
+    projection: VariableProjection, seed: int, count: int, refined: int, known: Array, attention: Array
+) -> tuple[Array, Array]:
+    """Draw `count` starts for each member, around `known` values, and refine the most promising."""
+    members, size = len(known), known.shape[-1]
+    random, owner = CommonRandomNumbers(seed, members, count), np.arange(members).repeat(count)
+    kept = _kept(projection.curve, random, known, count) if known.ndim == 3 else known[owner]
+    cumulative = attention.cumsum(-1) / attention.sum(-1, keepdims=True) + np.arange(members)[:, None]
+    focus = np.searchsorted(cumulative.ravel(), random.uniform() + owner[:, None]) % attention.shape[-1]
+    starts = propose(projection.curve, projection.members(owner).block, random, kept, projection.bounds, focus)
+    params, value = _run(projection, starts.reshape(members, count, size), 0)
+    if known.ndim == 3:  # a draw close to its leader would only find it again
+        old = _run(projection, known[:, :1], 0)[1]
+        value = np.where(np.abs(value / old - 1) < _SAME_ROUGH, np.inf, value)
+    params, value = _best(params, value, count)
+    # The best draws often share a basin, so half of those refined come from further down.
+    ranks = np.r_[: refined // 2, np.geomspace(refined // 2, count // 2, refined // 2).astype(int)]
+    params, value = _best(*_run(projection, params[:, ranks], _FIRST_STEPS), max(refined // 4, _AGREEING), _SAME_ROUGH)
+    return _run(projection, params, _FINAL_STEPS)
+
+
+def _search(projection: VariableProjection, known: Array, count: int, refined: int) -> Array:
+    members, nonlinear = len(known), int(np.sum(~projection.curve.affine))
+    weights, shape = projection.block.weights, (members, projection.block.y.shape[-1])
+    attention = np.ones(shape) if weights is None else np.broadcast_to(weights > 0, shape).astype(float)
+    params, value = _round(projection, 0, count, refined, known, attention)
+    if not np.isnan(known).all():  # a poor guess must not hide the optimum
+        blind = _round(projection, 0, count, refined, known * np.nan, attention)
+        params, value = np.hstack([params, blind[0]]), np.hstack([value, blind[1]])
+    leaders, values = _best(np.hstack([params, params]), np.hstack([value, value]), LEADERS)
+    agreed = np.count_nonzero(value <= values[:, :1] * (1 + _AGREEMENT), axis=1) >= _AGREEING
+    running, idle = np.arange(members), np.where(agreed, 1, 0)
+    for seed in range(1, 8 + 4 * nonlinear):
+        attention, patterned = _row_misfit(projection.members(running), leaders[running, 0])
+        suspect = patterned | np.isinf(values[running, 0])
+        patience = np.where(suspect, min(1 + 2 * nonlinear, _PATIENCE_WITH_PATTERN), min(1 + nonlinear // 2, _PATIENCE))
+        going = idle[running] < patience
+        running, attention = running[going], attention[going]
+        if not len(running):
+            break
+        params, value = _round(projection.members(running), seed, count, refined, leaders[running], attention)
+        idle[running] = np.where(value.min(1) < values[running, 0] * (1 - _SAME_ROUGH), 0, idle[running] + 1)
+        merged = np.concatenate([leaders[running], params], 1), np.concatenate([values[running], value], 1)
+        leaders[running], values[running] = _best(*merged, LEADERS)
+    return np.where(np.isfinite(values)[..., None], leaders, leaders[:, :1])
+
+
+def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: Array) -> Array:
+    """Return the best distinct rough fits, ``(members, LEADERS, p)``, the same on every run.
+
+    `known`, ``(members, p)``, holds any guesses, and NaN elsewhere.
+    """
+    nonlinear = int(np.sum(~curve.affine))
+    count, refined = min(_PROPOSALS * 2**nonlinear, _MOST_PROPOSALS), min(_REFINED * nonlinear, _MOST_REFINED)
+    if not isinstance(curve, Expression):
+        count, refined = _BLIND_FACTOR * count, refined // 2 + 4
+    elif curve.angles:
+        count = max(2 * count, _MOST_PROPOSALS)  # a frequency has many narrow basins
+    with np.errstate(all="ignore"):
+        projection = _stand_in(curve, loss, block, bounds)
+        if not nonlinear:
+            return _run(projection, np.zeros((len(known), LEADERS, curve.size)), 0)[0]
+        length = max(32 * _CHUNK // (count * block.y.shape[-1]), 1)
+        parts = np.split(np.arange(len(known)), range(length, len(known), length))
+        found = parallel_map(lambda part: _search(projection.members(part), known[part], count, refined), parts)
+        return np.concatenate(list(progress(found, len(parts), "search") if len(parts) > 1 else found))

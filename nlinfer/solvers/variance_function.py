@@ -1,0 +1,116 @@
+"""A variance that is a function of the mean, by pseudo-likelihood (Carroll and Ruppert 1988, chapter 3)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.curves import Expression
+from nlinfer.core.linalg import weigh
+from nlinfer.core.loss import Derivatives, Loss
+from nlinfer.core.means import Mean
+from nlinfer.core.nuisance import Nuisance
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, row_weights
+from nlinfer.solvers.solve import solve
+
+#: Most squared residuals are far below their variance, where Newton's weights would overshoot. They stop here.
+_LEAST_STEP_WEIGHT = 0.2
+#: Each update starts from the last, and the alternation finishes whatever one leaves.
+_ITERATIONS, _TOLERANCE = 30, 1e-10
+
+
+@dataclass(frozen=True)
+class _LogVariance(Loss):
+    """The Gaussian likelihood of a squared residual, as a function of the log of its variance."""
+
+    def derivatives(self, block: Block, eta: Array) -> Derivatives:
+        ratio = self.curvature(block, eta)
+        value = ratio - 1 - self.start(block) + eta
+        return Derivatives(value, 1 - ratio, None, np.maximum(ratio, _LEAST_STEP_WEIGHT))
+
+    def curvature(self, block: Block, eta: Array) -> Array:
+        return block.y * np.exp(-eta)
+
+    def start(self, block: Block) -> Array:
+        return np.log(np.maximum(block.y, 1e-300))
+
+
+def _batch_like(values: Array, block: Block) -> Array:
+    return values if block.batched else values[0]
+
+
+def _fitted_sizes(mean: Mean, params: Array, block: Block) -> Array:
+    return np.where(row_weights(block) > 0, np.abs(mean.value(params, block)), np.nan)
+
+
+def _squares(mean: Mean, params: Array, unit: Array, block: Block) -> Block:
+    """Return the regression of the squared residuals on the fitted values."""
+    fitted = mean.value(params, block)
+    squares = weigh((block.y - fitted) ** 2, block.weights)
+    present = None if block.weights is None else 1.0 * (block.weights > 0)
+    return Block(_batch_like(squares, block), _batch_like((fitted / unit)[:, None], block), present)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceFunction(Nuisance):
+    """A variance function of the mean. Its state is the mean's unit, and then the parameters of its `curve`.
+
+    Attributes
+    ----------
+    curve : Expression
+        The log of the variance. Its first parameter is the log of the scale, and its column is the mean.
+    start : ndarray, (q,)
+    bounds : ndarray, (2, q), optional
+    relative : bool
+        Whether the mean is first divided by the median size of the fitted values, so that units do not matter.
+        The last parameter is then its power.
+    """
+
+    curve: Expression
+    start: Array
+    bounds: Array | None = None
+    relative: bool = False
+
+    def _first_state(self, problem: Problem, params: Array) -> Array:
+        state = np.tile(np.r_[1.0, self.start], (len(params), 1))
+        if self.relative:
+            state[:, :1] = problem.rows.quantiles(partial(_fitted_sizes, problem.mean, params), [0.5])
+        state[:, 1] = np.log(2 * problem.value(params) / problem.rows.sizes)
+        return state
+
+    def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
+        state = self._first_state(problem, params) if last is None else last.copy()
+        if self.curve.size > 1:
+            rows = problem.rows.transform(partial(_squares, problem.mean, params, state[:, :1]))
+            regression = Problem(self.curve, _LogVariance(), rows, self.bounds)
+            state[:, 1:] = solve(regression, state[:, 1:], _ITERATIONS, _TOLERANCE).params
+        return state
+
+    def _at(self, state: Array, mean: Array) -> Array:
+        """Return the variance over the scale, ``(batch, m)``."""
+        unit, params = state[:, :1], np.column_stack([np.zeros(len(state)), state[:, 2:]])
+        with np.errstate(all="ignore"):
+            variance = np.exp(self.curve.slopes(params, (mean / unit)[:, None], ())[0])
+            # The textbook scale: a power of the mean itself, and not of its ratio to the unit.
+            return variance * unit ** (2 * state[:, -1:]) if self.relative else variance
+
+    def _reweigh(self, mean: Mean, params: Array, state: Array, block: Block) -> Block:
+        weights = weigh(1 / self._at(state, mean.value(params, block)), block.weights)
+        return block._replace(weights=_batch_like(weights, block))
+
+    def impose(self, problem: Problem, params: Array, state: Array) -> Problem:
+        reweigh = partial(self._reweigh, problem.mean, params.copy(), state.copy())
+        return replace(problem, rows=problem.rows.transform(reweigh))
+
+    def values(self, state: Array) -> dict[str, Array]:
+        found = state[:, 2:].copy()
+        if self.relative:  # any constant beside the power goes back to the units of the response
+            found[:, :-1] *= state[:, :1] ** found[:, -1:]
+        return dict(zip(self.curve.parameters[1:], found.T, strict=True))
+
+    def relative_variance(self, state: Array, block: Block, mean: Array) -> Array:
+        return self._at(state, mean[None])[0]

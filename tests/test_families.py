@@ -1,0 +1,236 @@
+"""One contract for every family, the package's own and those written outside it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import nlinfer
+from nlinfer import families
+from nlinfer.core.rows import Block
+from nlinfer.errors import DataError, EstimationWarning, MissingMethodError
+from nlinfer.families.gaussian import SqrtGaussian
+from nlinfer.families.links import SignedSqrt
+
+
+class QuasiGamma(families.ExponentialFamily):
+    support = families.POSITIVE
+
+    def variance(self, mean):
+        return mean**2
+
+    def deviance(self, y, mean):
+        return 2 * ((y - mean) / mean - np.log(y / mean))
+
+
+class OwnGamma(QuasiGamma):
+    def distribution(self, mean, dispersion):
+        return stats.gamma(1 / dispersion, scale=mean * dispersion)
+
+
+class Reciprocal(families.Link):
+    def mean_and_slope(self, eta):
+        return 1 / eta, -1 / eta**2
+
+    def predictor(self, mean):
+        return 1 / mean
+
+    def equation(self, predictor):
+        return f"1 / ({predictor})"
+
+
+TRIALS = 200
+
+
+def normal(mean, scale=9.0):
+    return stats.norm(mean, np.sqrt(scale))
+
+
+def gamma(mean, scale=0.2):
+    return stats.gamma(1 / scale, scale=mean * scale)
+
+
+def poisson(mean, scale=1):
+    return stats.poisson(mean)
+
+
+def binomial(mean, scale=1):
+    return stats.binom(TRIALS, mean)
+
+
+def laplace(mean, scale=1.0):
+    return stats.laplace(mean, 2 * scale)
+
+
+#: Each family, with the law of its response at a mean and a scale.
+CONTRACT = {
+    "gaussian": (families.Gaussian(), normal),
+    "gaussian log": (families.Gaussian(link=families.Log()), normal),
+    "gaussian sqrt": (SqrtGaussian(link=SignedSqrt(200, 0.01)), normal),
+    "poisson": (families.Poisson(), poisson),
+    "poisson log": (families.Poisson(link=families.Log()), poisson),
+    "binomial": (families.Binomial(), binomial),
+    "binomial logit": (families.Binomial(link=families.LogOdds()), binomial),
+    "binomial log": (families.Binomial(link=families.Log()), binomial),
+    "lad": (families.NAMED["lad"], laplace),
+    "huber": (families.Huber(3.0), normal),
+    "own": (OwnGamma(), gamma),
+    "own link": (OwnGamma(link=Reciprocal()), gamma),
+}
+each_family = pytest.mark.parametrize("name", CONTRACT)
+each_smooth_family = pytest.mark.parametrize("name", [name for name in CONTRACT if name != "lad"])
+
+
+def draw(name, rows, seed=0):
+    """Data whose predictor is linear in x."""
+    (family, law), rng = CONTRACT[name], np.random.default_rng(seed)
+    ends = family.link.predictor(np.array([0.2, 0.6] if law is binomial else [30.0, 90.0]))
+    x = rng.random(rows)
+    return pd.DataFrame(
+        {"x": x, "y": law(family.link.mean(ends[0] + x * np.diff(ends))).rvs(random_state=rng), "n": TRIALS}
+    )
+
+
+def model(name, data):
+    family, law = CONTRACT[name]
+    return nlinfer.nls("y ~ a + b * x", data, loss=family, trials="n" if law is binomial else None)
+
+
+def test_the_contract_covers_every_named_family():
+    assert {type(family) for family in families.NAMED.values()} <= {type(family) for family, _ in CONTRACT.values()}
+
+
+@each_family
+def test_derivatives_are_those_of_the_loss(name):
+    res = model(name, draw(name, 50)).fit()
+    family, block = res.problem.loss, res.problem.rows.whole()
+    eta = res.problem.mean.value(res.estimate.params, block)[0] * 1.01
+    step = 1e-6 * np.abs(eta)
+    centre, above, below = (family.derivatives(block, eta + sign * step) for sign in (0, 1, -1))
+    assert_allclose(
+        centre.slope, (above.value - below.value) / (2 * step), rtol=1e-4, atol=1e-6 * abs(centre.slope).max()
+    )
+    if name != "lad":
+        curvature = family.curvature(block, eta)
+        assert_allclose(1 if curvature is None else curvature, (above.slope - below.slope) / (2 * step), 1e-4, 1e-7)
+        # The information is the curvature at a response that equals its mean.
+        expected = family.curvature(block._replace(y=family.link.mean(eta)), eta)
+        assert_allclose(*(1 if part is None else part for part in (centre.information, expected)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", [name for name in CONTRACT if name != "huber"])
+def test_the_likelihood_is_scipys(name):
+    data, law = draw(name, 60), CONTRACT[name][1]
+    res = model(name, data).fit()
+    fitted = law(res.fittedvalues, res.objective / 60 / (2 if law is laplace else 1))
+    expected = fitted.logpmf(data.y) if law in (poisson, binomial) else fitted.logpdf(data.y)
+    assert_allclose(res.llf, expected.sum())
+
+
+@each_family
+def test_simulated_responses_have_the_laws_moments(name):
+    res = model(name, draw(name, 3000)).fit()
+    law = CONTRACT[name][1](res.fittedvalues.to_numpy())
+    standard = (res.simulate(reps=20).to_numpy().T - law.mean()) / law.std()
+    assert_allclose([standard.mean(), standard.var()], [0, 1], atol=0.08)
+
+
+@each_family
+def test_prediction_intervals_cover_on_both_sides(name):
+    new = draw(name, 4000, seed=1)
+    ends = model(name, draw(name, 3000)).fit().get_prediction(new).conf_int(obs=True)
+    y = new.y / (TRIALS if "binomial" in name else 1)
+    assert 0.012 < (y < ends[0]).mean() < 0.036
+    assert 0.012 < (y > ends[1]).mean() < 0.036
+
+
+@each_smooth_family
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC2"])
+def test_errors_do_not_depend_on_the_solver(name, cov_type):
+    fitted = model(name, draw(name, 80))
+    default = fitted.fit(cov_type=cov_type)
+    for method in ("newton", "irls", "lm", "bfgs"):
+        other = fitted.fit(method, cov_type, start_params=default.params * 1.02)
+        assert other.method == method
+        assert_allclose([other.params, other.bse], [default.params, default.bse], rtol=1e-5)
+
+
+@each_family
+def test_every_follow_up_answers(name):
+    res = model(name, draw(name, 400)).fit()
+    assert res.lr_test("b = 0").pvalue < 1e-3
+    assert res.score_test("b = 0").pvalue < 1e-2
+    for ends in (
+        res.conf_int(method="profile"),
+        res.bootstrap(200).conf_int(),
+        res.bootstrap(200, kind="wild").conf_int(),
+    ):
+        assert_allclose(np.diff(ends), np.diff(res.conf_int(method="wald")), rtol=0.45)
+    assert res.model.family.link.equation("?").partition("?")[0] in res.summary().notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:::statsmodels")
+def test_a_family_and_a_link_from_outside_match_statsmodels():
+    data = draw("own link", 100)
+    theirs = smf.glm("y ~ x", data, family=sm.families.Gamma()).fit(tol=1e-13)
+    ours = model("own link", data).fit(cov_type="nonrobust")
+    assert_allclose([*ours.params, *ours.bse, ours.deviance], [*theirs.params, *theirs.bse, theirs.deviance], rtol=1e-6)
+    band = ours.get_prediction(data[:3]).conf_int()
+    assert (band[0] < band[1]).all()  # the link falls
+    fits = model("own link", data).fit_by(data.index % 2)
+    assert_allclose(fits.params.loc[1], model("own link", data[1::2]).fit().params)
+
+
+def test_what_a_family_lacks_is_refused_by_name():
+    data = draw("own", 50)
+    res = nlinfer.nls("y ~ a + b * x", data, loss=QuasiGamma()).fit()
+    assert_allclose(res.bse, model("own", data).fit().bse)
+    for call in (lambda: res.llf, lambda: res.aic, res.simulate, lambda: res.get_prediction().conf_int(obs=True)):
+        with pytest.raises(MissingMethodError, match="'distribution', which QuasiGamma does not define"):
+            call()
+    with pytest.warns(EstimationWarning, match="'distribution'"):
+        frame = res.get_prediction().summary_frame()
+    assert frame.obs_ci_lower.isna().all()
+    assert frame.mean_ci_lower.notna().all()
+    assert "AIC" not in res.summary().as_text()
+    assert res.plot().axes
+    with pytest.raises(DataError, match=r"strictly between 0 and inf .*row 3"):
+        nlinfer.nls("y ~ a + b * x", data.assign(y=data.y * (data.index != 3)), loss=QuasiGamma())
+
+
+def test_step_weights_are_never_taken_for_the_information():
+    class Cautious(families.Family):
+        def derivatives(self, block, eta):
+            return families.Derivatives((eta - block.y) ** 2 / 2, eta - block.y, None, np.full(eta.shape, 1.5))
+
+    data = draw("gaussian", 50)
+    res = nlinfer.nls("y ~ a + b * x", data, loss=Cautious()).fit()
+    assert_allclose(res.bse, nlinfer.ols("y ~ x", data).fit().bse, rtol=1e-6)
+
+
+def test_extras_reach_the_family_through_samples_searches_and_batches():
+    class Checked(families.Binomial):
+        def derivatives(self, block, eta):
+            assert block.extras["trials"].shape[-1] == block.y.shape[-1]
+            return super().derivatives(block, eta)
+
+    data = draw("binomial", 9000)
+    curve = nlinfer.nls("y ~ expit(a + b * x)", data, loss=Checked(), trials="n")
+    assert_allclose(curve.fit().params, nlinfer.logit("y ~ x", data, trials="n").fit().params)
+    assert curve.fit_by(np.minimum(data.index // 700, 3) % 3).converged.all()
+    assert Block(np.zeros(3), np.zeros((1, 3)), extras={"own": np.arange(3)}).take(np.array([2])).extras["own"] == 2
+
+
+def test_criteria_count_nuisance_parameters():
+    rng, preferred = np.random.default_rng(0), []
+    for _ in range(40):
+        x = np.linspace(1, 10, 60)
+        data = {"x": x, "y": 2 + x + rng.normal(size=60)}
+        plain, power = (nlinfer.nls("y ~ a + b * x", data, variance=variance).fit() for variance in (None, "power"))
+        preferred.append(power.aic < plain.aic)
+    assert np.mean(preferred) < 0.35  # a chi-square on one df exceeds 2 with a chance of 16%
+    assert list(power.nuisance.index) == ["power"]
+    assert_allclose([power.aic, power.bic, power.aicc] + 2 * np.array(power.llf), [6, 3 * np.log(60), 8 * 60 / 55])
