@@ -21,6 +21,9 @@ from nlinfer.inference.residuals import mean_response, pearson, weighted_residua
 from nlinfer.solvers.fenced import excess_loss
 from nlinfer.solvers.solve import solve
 
+#: A fit of ones whose mean loss is below this is exact but for rounding.
+_CONSTANT_TOLERANCE = 1e-14
+
 
 def _only_constant(block: Block) -> Block:
     return block._replace(x=np.ones((1, block.y.shape[-1])))
@@ -30,13 +33,19 @@ def _ones(block: Block) -> Block:
     return block._replace(y=np.ones(block.y.shape), weights=None, offset=None)
 
 
-def has_constant(estimate: Estimate) -> bool:
-    """Whether some combination of the Jacobian's columns is constant."""
+def constant_coefficients(estimate: Estimate) -> Array | None:
+    """Return the combination of the Jacobian's columns that is one in every row, if there is such."""
     problem = estimate.problem
     if isinstance(problem.mean, Linear) and problem.mean.intercept:
-        return True
+        return np.eye(problem.mean.size)[0]
     rows = problem.rows.transform(partial(_tangent, problem.mean, estimate.params)).transform(_ones)
-    return bool(solve(Problem(Linear(problem.mean.size), Gaussian(), rows)).value[0] < 1e-14 * rows.count)
+    solution = solve(Problem(Linear(problem.mean.size), Gaussian(), rows))
+    return solution.params[0] if solution.value[0] < _CONSTANT_TOLERANCE * rows.count else None
+
+
+def has_constant(estimate: Estimate) -> bool:
+    """Whether some combination of the Jacobian's columns is constant."""
+    return constant_coefficients(estimate) is not None
 
 
 def _tangent(mean: Mean, params: Array, block: Block) -> Block:
@@ -150,10 +159,14 @@ class Measures:
         return not self.estimate.problem.mean.linear or has_constant(self.estimate)
 
     @cached_property
+    def null_value(self) -> float:
+        """The summed loss of the best constant; of zero, if the model has no constant."""
+        return null_value(self.estimate.problem, self.has_constant)
+
+    @property
     def rsquared(self) -> float:
-        """The fraction of a constant's loss that the model removes; of zero's, if it has no constant."""
-        null = null_value(self.estimate.problem, self.has_constant)
-        return 1 - self.value / null if null > 100 * self.estimate.rounding[0] ** 2 else np.nan
+        """The fraction of that loss which the model removes."""
+        return 1 - self.value / self.null_value if self.null_value > 100 * self.estimate.rounding[0] ** 2 else np.nan
 
     @property
     def rsquared_adj(self) -> float:

@@ -10,6 +10,7 @@ from nlinfer.data.frame import PerRow
 from nlinfer.errors import DataError, check_choice
 from nlinfer.models import groups, regularized
 from nlinfer.models.solving import SolvableModel, Start, fit_once
+from nlinfer.models.statsmodels_names import solver_options
 from nlinfer.results.collection import GroupResults
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
@@ -77,7 +78,7 @@ class Model(SolvableModel):
                 "Use fewer terms or a lower degree, or penalise it with fit_regularized."
             )
         errors = CovarianceOptions.read(self.family, cov_type, cluster, cov_kwds, use_t)
-        return fit_once(self, start_params, SolverOptions(method, maxiter, tol, options), errors)
+        return fit_once(self, start_params, solver_options(method, maxiter, tol, options), errors)
 
     def fit_by(
         self,
@@ -117,7 +118,7 @@ class Model(SolvableModel):
         {'treated': 212.7, 'untreated': 160.3}
         """
         errors = CovarianceOptions.read(self.family, cov_type, cluster, cov_kwds, use_t)
-        return groups.fit_by(self, by, start_params, SolverOptions(method, maxiter, tol, options), errors)
+        return groups.fit_by(self, by, start_params, solver_options(method, maxiter, tol, options), errors)
 
     def fit_regularized(
         self,

@@ -101,11 +101,14 @@ class QuantReg(Model):
     title = "Quantile Regression"
 
     def _build(self, inputs: Inputs, rows: RowOptions, *, q: ArrayLike = 0.5) -> None:
+        self._set_quantiles(q)
+        self._build_linear(inputs, rows, self._families[0])
+
+    def _set_quantiles(self, q: ArrayLike) -> None:
         if np.ndim(q) > 1 or not np.size(q) or len(np.unique(q)) < np.size(q):
             raise InputError(f"q must be a quantile, or a list of different ones; got {q!r}.")
         self.q = np.asarray(q).tolist()
         self._families = [Quantile(level) for level in np.ravel(q).tolist()]
-        self._build_linear(inputs, rows, self._families[0])
 
     def facts(self) -> dict[str, object]:
         return {"Quantile": ", ".join(map(str, self.q)) if np.ndim(self.q) else self.q}
@@ -121,6 +124,11 @@ class QuantReg(Model):
 
     @wraps(Model.fit)
     def fit(self, method: str | None = None, cov_type: str | None = None, **options: Any) -> Results | QuantileResults:  # type: ignore[override]
+        if "q" in options:
+            model = copy.copy(self)
+            model._set_quantiles(options.pop("q"))
+            model.problem = replace(self.problem, loss=model._families[0])
+            return model.fit(method, cov_type, **options)
         if not np.ndim(self.q):
             return super().fit(method, cov_type, **options)
         fits = {family.q: Model.fit(self._at(family), method, cov_type, **options) for family in self._families}
@@ -147,6 +155,7 @@ def quantreg(
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     q : float or list of float
         The quantile, strictly between 0 and 1. With several, ``fit`` returns `QuantileResults`.
+        ``fit(q=)`` overrides it.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
     subset : str, Series or array, optional

@@ -24,6 +24,7 @@ from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.models.base import BaseModel
 from nlinfer.models.inputs import Inputs, RowOptions
+from nlinfer.models.statsmodels_names import ModelData
 from nlinfer.report.equation import linear_predictor
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
@@ -106,6 +107,13 @@ class SolvableModel(BaseModel):
         return self.sample.rows.whole().x.T.copy()
 
     # ---- What reports show
+
+    @property
+    def data(self) -> ModelData:
+        """The design, as statsmodels' functions read it."""
+        if not self.problem.mean.linear:
+            raise AttributeError("a curve has no design of terms. Compare curves with nlinfer.anova.")
+        return ModelData.of(self.sample.reader.design)
 
     def facts(self) -> dict[str, object]:
         """Return the settings that a summary shows.

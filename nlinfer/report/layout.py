@@ -10,6 +10,8 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -139,8 +141,6 @@ class Document(Printable):
     Attributes
     ----------
     title : str
-    tables : list of Grid
-        Each has ``data`` and the same ``as_`` methods.
     notes : list of str
     """
 
@@ -148,8 +148,18 @@ class Document(Printable):
     _width = 0
 
     def __init__(self, title: str, tables: Sequence[Grid], notes: Sequence[str]) -> None:
-        self.title, self.tables = escape.one_line(title), list(tables)
+        self.title, self._grids = escape.one_line(title), list(tables)
         self.notes = [escape.one_line(note) for note in notes]
+
+    @cached_property
+    def tables(self) -> list[Any]:
+        """Its tables, as statsmodels' ``SimpleTable``. Each has ``data``, and the same ``as_`` methods as the whole."""
+        from nlinfer.report.simple_table import EscapedTable
+
+        return [EscapedTable(grid) for grid in self._listed_grids()]
+
+    def _listed_grids(self) -> list[Grid]:
+        return self._grids
 
     def as_text(self) -> str:
         """Return plain text.
@@ -165,9 +175,9 @@ class Document(Printable):
         >>> "Girth" in res.summary().as_text()
         True
         """
-        width = max(self._width, *(table.as_text().index("\n") for table in self.tables))
+        width = max(self._width, *(table.as_text().index("\n") for table in self._grids))
         lines = [self.title.center(width).rstrip()] if self.title else []
-        for i, table in enumerate(self.tables):
+        for i, table in enumerate(self._grids):
             lines += table.as_text(width).split("\n")[bool(i) :]  # neighbours share a rule
         for note in self.notes:
             lines += _wrap(note, max(width, 60))
@@ -189,7 +199,7 @@ class Document(Printable):
         """
         title = [f"<p><strong>{escape.html(self.title)}</strong></p>"] if self.title else []
         notes = "<br>\n".join(map(escape.html, self.notes))
-        tables = [table.as_html() for table in self.tables]
+        tables = [table.as_html() for table in self._grids]
         return "\n".join([f'<div class="{_NO_MATH}">', *title, *tables, f"<p>{notes}</p>", "</div>"])
 
     def as_latex(self) -> str:
@@ -209,7 +219,7 @@ class Document(Printable):
         title = [f"\\textbf{{{escape.latex(self.title)}}}"] if self.title else []
         notes = "\\par\n".join(map(escape.latex, self.notes))
         # In a box, a table that is too wide spreads into both margins.
-        tables = [f"\\makebox[\\linewidth]{{%\n{table.as_latex()}}}" for table in self.tables]
+        tables = [f"\\makebox[\\linewidth]{{%\n{table.as_latex()}}}" for table in self._grids]
         body = "\n\\par\\nopagebreak\\smallskip\n".join([*title, *tables, f"{{\\footnotesize {notes}\\par}}"])
         return f"\\begin{{center}}\\small\\setlength{{\\tabcolsep}}{{4pt}}\n{body}\n\\end{{center}}"
 
@@ -228,7 +238,7 @@ class Document(Printable):
         '**Least Squares Results**'
         """
         title = [f"**{escape.markdown(self.title.strip())}**"] if self.title else []
-        return "\n\n".join([*title, *(table.as_markdown() for table in self.tables), *map(escape.markdown, self.notes)])
+        return "\n\n".join([*title, *(table.as_markdown() for table in self._grids), *map(escape.markdown, self.notes)])
 
     def as_csv(self) -> str:
         """Return comma-separated values, none of which a spreadsheet takes for a formula.
@@ -249,4 +259,4 @@ class Document(Printable):
 
     def _values(self) -> list[list[str]]:
         """Return the rows that a spreadsheet gets."""
-        return [row for table in self.tables for row in table.data]
+        return [row for table in self._grids for row in table.data]

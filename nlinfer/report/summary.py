@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nlinfer.errors import MissingMethodError
+from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.report import numbers
 from nlinfer.report.layout import Document, Grid
 from nlinfer.report.protocols import Inferred, Tabulated
@@ -86,8 +86,6 @@ class Summary(Document):
 
     Attributes
     ----------
-    tables : list
-        The facts, then the coefficients. Each has ``data`` and the same ``as_`` methods as the whole.
     notes : list of str
     """
 
@@ -111,6 +109,14 @@ class Summary(Document):
         if table is not None:
             tables.append(_coefficient_grid(table, alpha))
         super().__init__(title, tables, [*left_notes, *right_notes, *notes])
+
+    def _listed_grids(self) -> list[Grid]:
+        # Scripts find statsmodels' columns by their position, and it has none for the degrees of freedom.
+        last = self._grids[-1]
+        if last.header[-1:] != ["df"]:
+            return self._grids
+        sections = [[row[:-1] for row in rows] for rows in last.sections]
+        return [*self._grids[:-1], Grid(last.header[:-1], sections, last.align[:-1])]
 
 
 def measure(results: object, name: str) -> Any:
@@ -136,11 +142,43 @@ def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     return texts
 
 
-def summarize(results: Inferred, alpha: float) -> Summary:
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """Turn the estimates and limits of a table into ratios. Errors follow by the delta method, and tests stay."""
+    table, located = table.copy(), ["estimate", "ci_lower", "ci_upper"]
+    with np.errstate(over="ignore"):
+        table[located] = np.exp(table[located])
+    table["std_error"] *= table["estimate"]
+    return table
+
+
+class Layout(NamedTuple):
+    """How a summary departs from the usual: ratios for coefficients, and the user's own title and names."""
+
+    exp: bool = False
+    title: str | None = None
+    xname: Sequence[str] | None = None
+    yname: str | None = None
+
+    def coefficients(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the table of coefficients as it is to be shown."""
+        if self.xname is not None and len(self.xname) != len(table):
+            raise InputError(f"xname has {len(self.xname)} names, but there are {len(table)} parameters.")
+        table = exponentiated(table) if self.exp else table
+        return table if self.xname is None else table.set_axis(list(self.xname))
+
+
+def _overall_test(results: Inferred) -> dict[str, str]:
+    statistic, pvalue = measure(results, "fvalue"), measure(results, "f_pvalue")
+    if np.isnan(pvalue):
+        return {}
+    return {"F-statistic": numbers.statistic(statistic), "Prob (F-statistic)": numbers.pvalue(pvalue)}
+
+
+def summarize(results: Inferred, alpha: float, layout: Layout) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
     left = {
-        "Dep. Variable": model.endog_names,
+        "Dep. Variable": layout.yname or model.endog_names,
         "Model": type(model).__name__,
         "Method": results.method,
         "Converged": "yes" if results.converged else "NO",
@@ -149,7 +187,9 @@ def summarize(results: Inferred, alpha: float) -> Summary:
         **measure_texts(results, ["df_resid", "df_model", "cov_type"]),
     }
     right = {
-        **measure_texts(results, ["rsquared", "rsquared_adj", "objective", "llf", "aic", "bic"]),
+        **measure_texts(results, ["rsquared", "rsquared_adj"]),
+        **_overall_test(results),
+        **measure_texts(results, ["objective", "llf", "aic", "bic"]),
         **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
         **model.facts(),
     }
@@ -159,6 +199,8 @@ def summarize(results: Inferred, alpha: float) -> Summary:
         f"Reference distribution: {covariance.freedom.description}.",
         *results.notes,
     ]
-    title = f"{model.title} Results" + ("" if results.converged else " (NOT CONVERGED)")
+    if layout.exp:
+        notes.insert(1, "Coefficients and their limits are exponentiated. Each test is of a ratio of one.")
+    title = (layout.title or f"{model.title} Results") + ("" if results.converged else " (NOT CONVERGED)")
     table = results.to_frame(alpha).assign(df=results.df_inference.to_numpy())
-    return Summary(title, left, table, notes, alpha, right)
+    return Summary(title, left, layout.coefficients(table), notes, alpha, right)

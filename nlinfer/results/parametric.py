@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -15,21 +16,23 @@ from nlinfer.core.threads import serial_blas
 from nlinfer.data.frame import Data, PerRow
 from nlinfer.errors import check_choice, warn
 from nlinfer.formula.expressions.hypotheses import Hypothesis
-from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.covariance.base import Covariance, FitCovariance, FixedFreedom
 from nlinfer.inference.prediction import fitted_mean
 from nlinfer.report import numbers
 from nlinfer.report.plots import coefficients as coefficient_plots
 from nlinfer.report.plots import diagnostics as diagnostic_plots
 from nlinfer.report.protocols import Parametric
-from nlinfer.report.summary import Summary, summarize
+from nlinfer.report.summary import Layout, Summary, exponentiated, summarize
 from nlinfer.results import calibration, diagnostics, intervals, maketables, ratio_tests, tests
 from nlinfer.results.bootstrap import REPLICATES, Bootstrap, simulate
+from nlinfer.results.coefficients import Coefficients
 from nlinfer.results.fit import Fit, history_frame
-from nlinfer.results.fitted import Fitted
 from nlinfer.results.influence import Influence
 from nlinfer.results.margins import MarginalEffects
+from nlinfer.results.means import Means, means_of
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.prediction import Prediction
+from nlinfer.results.statsmodels_names import StatsmodelsNames
 from nlinfer.results.terms import term_tests
 from nlinfer.results.tests import ContrastTest, HypothesisTest
 
@@ -38,7 +41,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Results(Fitted):
+class Results(StatsmodelsNames):
     """A fitted parametric model, with statsmodels' attribute names.
 
     Vectors are pandas objects, labelled by parameter or by the data's index. A coefficient that the
@@ -247,13 +250,15 @@ class Results(Fitted):
 
     # ---- Intervals
 
-    def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+    def to_frame(self, alpha: float = 0.05, *, exp: bool = False) -> pd.DataFrame:
         """Return the coefficient table: estimate, std_error, statistic, pvalue, ci_lower and ci_upper.
 
         Parameters
         ----------
         alpha : float
             One less the level of the intervals.
+        exp : bool
+            Give odds or rate ratios: estimates and limits are exponentiated, and errors follow by the delta method.
 
         Returns
         -------
@@ -267,7 +272,8 @@ class Results(Fitted):
         >>> res.to_frame().loc["Girth", ["estimate", "std_error"]].round(2).tolist()
         [4.71, 0.31]
         """
-        return self._coefficients.table(alpha)
+        table = self._coefficients.table(alpha)
+        return exponentiated(table) if exp else table
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", **options: Any) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1 as statsmodels does.
@@ -457,12 +463,14 @@ class Results(Fitted):
         """
         return tests.wald_test(self._coefficients, hypothesis, use_f)
 
-    def f_test(self, hypothesis: Hypothesis) -> HypothesisTest:
+    def f_test(self, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> HypothesisTest:
         """Test restrictions jointly, with an F statistic.
 
         Parameters
         ----------
         hypothesis : str, list of str, matrix or (R, q)
+        cov_p : matrix, optional
+            A covariance to use in place of the fit's, with the residual degrees of freedom.
 
         Returns
         -------
@@ -475,22 +483,31 @@ class Results(Fitted):
         >>> res.f_test("Girth = 4, Height = 0").symbol
         'F'
         """
-        return self.wald_test(hypothesis, use_f=True)
+        if cov_p is None:
+            return self.wald_test(hypothesis, use_f=True)
+        covariance = Covariance.from_matrix(np.asarray(cov_p, float), FixedFreedom(self.df_resid))
+        return tests.wald_test(Coefficients(self.model.labels, self.estimate.params, covariance), hypothesis, True)
 
     def wald_test_terms(self) -> pd.DataFrame:
-        """Test each term's coefficients jointly; returns statistic, pvalue, df_num and df_denom.
+        """Test each term after all the others that do not contain it (Type II).
+
+        A main effect is so averaged over its interactions, and no choice of baseline changes its test.
 
         Returns
         -------
         DataFrame
-            A row for each term.
+            A row for each term but the intercept: statistic, pvalue, df_num and df_denom.
+
+        References
+        ----------
+        Fox, J. and Weisberg, S. (2019). An R Companion to Applied Regression, 3rd edition, section 5.3. Sage.
 
         Examples
         --------
         >>> data = nlinfer.datasets.load("ships")
         >>> res = nlinfer.poisson("incidents ~ type", data, exposure="service").fit()
         >>> res.wald_test_terms().df_num.to_dict()
-        {'Intercept': 1, 'type': 4}
+        {'type': 4}
         """
         return term_tests(self._fit)
 
@@ -567,6 +584,29 @@ class Results(Fitted):
         """
         test = self.lr_test(restricted)
         return test.statistic, test.pvalue, test.df_num
+
+    def compare_f_test(self, restricted: Results) -> tuple[float, float, int]:
+        """Return `lr_test` in the form of the classical F, as statsmodels' tuple. Its p-value follows the covariance.
+
+        Parameters
+        ----------
+        restricted : Results
+            A fit to the same rows that is nested in this one.
+
+        Returns
+        -------
+        tuple of float, float and int
+            F, its p-value, and the number of restrictions.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("trees")
+        >>> res = nlinfer.ols("Volume ~ Girth + Height", data).fit()
+        >>> round(res.compare_f_test(nlinfer.ols("Volume ~ Girth", data).fit())[0], 2)
+        6.79
+        """
+        test = self.lr_test(restricted)
+        return (restricted.objective - self.objective) / test.df_num / self.mse_resid, test.pvalue, test.df_num
 
     # ---- Predictions and effects
 
@@ -651,6 +691,38 @@ class Results(Fitted):
         [0.102]
         """
         return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha)
+
+    def means(self, factor: str, by: PerRow = None, at: Mapping[str, Any] | None = None) -> Means:
+        """Return adjusted means: the mean response with every fitted row set to each level of `factor` in turn.
+
+        Rows count by their weights, and errors treat them as fixed.
+
+        Parameters
+        ----------
+        factor : str
+            A variable of the model.
+        by : str, Series or array, optional
+            Average within each of these groups' own rows.
+        at : dict, optional
+            A value that a variable, or the exposure, takes in every row. For `factor` itself, a list of its values.
+
+        Returns
+        -------
+        Means
+            With ``to_frame``, ``pairwise`` and ``plot``.
+
+        References
+        ----------
+        Graubard, B. I. and Korn, E. L. (1999). Predictive margins with survey data. Biometrics 55, 652-659.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("birthwt")
+        >>> res = nlinfer.logit("low ~ smoke + lwt", data).fit()
+        >>> res.means("smoke").pairwise().estimate.round(3).to_dict()
+        {'1 - 0': 0.143}
+        """
+        return means_of(self._fit, factor, by, at)
 
     def get_margeff(
         self, at: str | Mapping[str, Any] = "overall", method: str = "dydx", dummy: bool = False
@@ -796,7 +868,15 @@ class Results(Fitted):
     plot_diagnostics = diagnostic_plots.plot_diagnostics
     plot_profile = diagnostic_plots.plot_profile
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        exp: bool = False,
+        title: str | None = None,
+        xname: Sequence[str] | None = None,
+        yname: str | None = None,
+    ) -> Summary:
         """Return the report of the fit, with ``1 - alpha`` intervals.
 
         It prints as text and shows as HTML in a notebook. Its methods ``as_text``, ``as_html``, ``as_latex``,
@@ -806,6 +886,11 @@ class Results(Fitted):
         ----------
         alpha : float
             One less the level of the intervals.
+        exp : bool
+            Show odds or rate ratios, as in `to_frame`.
+        title, yname : str, optional
+        xname : list of str, optional
+            Your own title, and names for the response and the parameters.
 
         Returns
         -------
@@ -818,7 +903,7 @@ class Results(Fitted):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return summarize(self, alpha)
+        return summarize(self, alpha, Layout(exp, title, xname, yname))
 
     def plot_coefficients(
         self,
