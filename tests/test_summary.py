@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,8 @@ def awkward(request, frame):
 def test_summary_has_statsmodels_headings_and_numbers(frame):
     ours = nlinfer.ols("y ~ x + g", frame).fit(cov_type="nonrobust").summary(alpha=0.1)
     theirs = smf.ols("y ~ x + g", frame).fit().summary(alpha=0.1)
-    assert list(printed(ours)) == [*printed(theirs), "df"]
+    assert list(printed(ours)) == list(printed(theirs))
+    assert re.search(r"0\.95\] +df\n", ours.as_text())
     np.testing.assert_allclose(printed(ours).iloc[:, :6], printed(theirs), atol=1e-3)
     facts, reference = (
         {cells[i].strip(): str(cells[i + 1]).strip() for cells in summary.tables[0].data for i in (0, 2)}

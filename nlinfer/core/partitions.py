@@ -8,13 +8,14 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import cloudpickle
 import dask
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.frequencies import tallied_value
 from nlinfer.core.rows import Block, LocalRows, Rows, add_up, concatenate
 from nlinfer.core.threads import as_task, progress, progress_style, serial_blas
 from nlinfer.errors import DataError, InputError, UnpairedRowsError
@@ -165,6 +166,12 @@ class PartitionedRows(Rows):
     def by_partition(self, function: Callable[[LocalRows], LocalRows]) -> PartitionedRows:
         return replace(self, derive=partial(_then, self.derive, function))
 
+    def distinct(self) -> Rows:
+        return self.by_partition(lambda rows: cast(LocalRows, rows.distinct()))
+
+    def collapsed(self) -> Rows:
+        return self.by_partition(lambda rows: cast(LocalRows, rows.collapsed()))
+
     def with_clusters_of(self, labelled: PartitionedRows) -> PartitionedRows:
         return replace(labelled, derive=self.derive)
 
@@ -201,5 +208,4 @@ def _at(position: float, tallies: Sequence[tuple[Array, Array]]) -> float:
     order = np.argsort(values)
     if not 0 <= position <= counts.sum() - 1:
         return np.nan
-    low, high = values[order[np.searchsorted(counts[order].cumsum(), [np.floor(position), np.ceil(position)], "right")]]
-    return low + (high - low) * (position % 1)
+    return tallied_value(values[order], counts[order], position)

@@ -149,5 +149,5 @@ class Problem:
             weights = times(loss.weights(loss.derivatives(block, eta), weight), block.weights)
             return qr_factor(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))))
 
-        merged = qr_factor(np.concatenate(list(self.rows.map(part)), axis=-2))
+        merged = qr_factor(np.concatenate(list(self.rows.collapsed().map(part)), axis=-2))
         return np.broadcast_to(merged, (len(params), *merged.shape[-2:]))

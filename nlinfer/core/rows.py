@@ -7,7 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -158,6 +158,14 @@ class Rows(ABC):
         """Sum the tuples that `function` returns for each block."""
         return add_up(self.map(function))
 
+    def distinct(self) -> Rows:
+        """Return each row once. One that stands for several then has the extra "frequency"."""
+        return self
+
+    def collapsed(self) -> Rows:
+        """Return `distinct` rows whose weights include their frequencies, which have the same summed loss."""
+        return self
+
     def members(self, index: slice | Array) -> Rows:
         """Select members of the batch."""
         return self
@@ -182,10 +190,16 @@ class Rows(ABC):
         """Return these rows with the clusters, or lack of them, of `labelled`: the same data read with other labels."""
 
 
+class Source(Protocol):
+    """Anything that can make a block of some of its rows."""
+
+    def take(self, index: slice | Array) -> Block: ...
+
+
 @dataclass(frozen=True)
 class _Derived:
     function: Callable[..., Block]
-    sources: tuple[Block | _Derived, ...]
+    sources: tuple[Source, ...]
 
     def take(self, index: slice | Array) -> Block:
         return self.function(*(source.take(index) for source in self.sources))
@@ -200,7 +214,7 @@ class LocalRows(Rows):
 
     _length: int
 
-    def __init__(self, source: Block | _Derived, like: LocalRows | None = None) -> None:
+    def __init__(self, source: Source, like: LocalRows | None = None) -> None:
         if like is not None:
             self.count, self._length = like.count, like._length
         elif isinstance(source, Block):

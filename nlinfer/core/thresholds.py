@@ -9,6 +9,9 @@ BLOCK_ENTRIES = 2**19
 #: The fewest and most rows in a block. On shorter blocks, threads spend their time waiting for the interpreter.
 BLOCK_ROWS = (2**12, 2**16)
 
+#: Rows with frequencies are simply repeated, up to this many in all.
+REPEATED_ROWS = 2**12
+
 #: The least sample whose fit starts a large one.
 WARM_START_ROWS = 2**13
 #: With more entries in a linear design than this, a secant step is cheaper than forming J'WJ again.

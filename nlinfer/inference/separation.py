@@ -141,7 +141,7 @@ def _margin(problem: Problem, unseen: Array, mixture: Array) -> Array:
         moves *= np.abs(moves) > _CANCELLED * vecmat(np.abs(mixture), np.abs(toward))
         return np.where(toward.any(-2), moves, np.inf).min(-1)
 
-    return np.min(list(problem.rows.map(least)), axis=0)
+    return np.min(list(problem.rows.collapsed().map(least)), axis=0)
 
 
 def _widest_separation(problem: Problem, unseen: Array) -> Array:
@@ -154,7 +154,7 @@ def _widest_separation(problem: Problem, unseen: Array) -> Array:
         toward = _moves_toward_boundary(mean, loss, unseen[None], block)[0]
         return np.unique(toward[:, toward.any(0)].T, axis=0)
 
-    toward = np.concatenate(list(problem.rows.map(distinct)))
+    toward = np.concatenate(list(problem.rows.collapsed().map(distinct)))
     # HiGHS's tolerances are absolute, so give it columns and rows of size one.
     units = np.where(toward.any(0), np.abs(toward).max(0), 1)
     scaled = toward / units

@@ -31,7 +31,7 @@ class BaseModel(ABC):
 
     title: ClassVar[str]
     #: The per-row arguments that it takes.
-    roles: ClassVar[tuple[str, ...]] = ("weights", "subset")
+    roles: ClassVar[tuple[str, ...]] = ("weights", "freq_weights", "subset")
 
     formula: str | None
     endog_names: str

@@ -46,6 +46,7 @@ def poisson(
     exposure: PerRow = None,
     offset: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> Poisson:
@@ -64,6 +65,8 @@ def poisson(
         Added to the log of the mean.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -85,7 +88,14 @@ def poisson(
     [-6.46, 0.62]
     """
     return Poisson.from_formula(
-        formula, data, exposure=exposure, offset=offset, weights=weights, subset=subset, missing=missing
+        formula,
+        data,
+        exposure=exposure,
+        offset=offset,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )
 
 
@@ -126,6 +136,7 @@ def logit(
     trials: PerRow = None,
     offset: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> Logit:
@@ -144,6 +155,8 @@ def logit(
         Added to the log-odds.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -165,5 +178,12 @@ def logit(
     [-1.09, 0.7]
     """
     return Logit.from_formula(
-        formula, data, trials=trials, offset=offset, weights=weights, subset=subset, missing=missing
+        formula,
+        data,
+        trials=trials,
+        offset=offset,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )

@@ -142,6 +142,7 @@ def kernel_ridge(
     coef0: float = 1.0,
     standardize: bool = True,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> KernelRidge:
@@ -164,6 +165,8 @@ def kernel_ridge(
         Centre the response, and scale each column to mean zero and standard deviation one.
     weights : str, Series or array, optional
         Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -194,6 +197,7 @@ def kernel_ridge(
         coef0=coef0,
         standardize=standardize,
         weights=weights,
+        freq_weights=freq_weights,
         subset=subset,
         missing=missing,
     )
@@ -278,6 +282,7 @@ def svr(
     coef0: float = 1.0,
     standardize: bool = True,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> SVR:
@@ -301,6 +306,8 @@ def svr(
         Centre the response, and scale each column to mean zero and standard deviation one.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -332,6 +339,7 @@ def svr(
         coef0=coef0,
         standardize=standardize,
         weights=weights,
+        freq_weights=freq_weights,
         subset=subset,
         missing=missing,
     )

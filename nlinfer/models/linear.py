@@ -38,7 +38,15 @@ class OLS(Model):
 
 
 @lists_keywords
-def ols(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = None, missing: str = "drop") -> OLS:
+def ols(
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    subset: PerRow = None,
+    missing: str = "drop",
+) -> OLS:
     """Least squares for a mean that is linear in its parameters.
 
     Parameters
@@ -48,6 +56,8 @@ def ols(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     weights : str, Series or array, optional
         Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -64,7 +74,7 @@ def ols(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     >>> nlinfer.ols("Volume ~ Girth + Height", data).fit().params.round(2).tolist()
     [-57.99, 4.71, 0.34]
     """
-    return OLS.from_formula(formula, data, weights=weights, subset=subset, missing=missing)
+    return OLS.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
 
 
 class OLSSqrt(Model):
@@ -128,6 +138,7 @@ def ols_sqrt(
     bound: float | None = None,
     alpha: float | None = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> OLSSqrt:
@@ -147,6 +158,8 @@ def ols_sqrt(
         Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
     weights : str, Series or array, optional
         Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -168,5 +181,12 @@ def ols_sqrt(
     True
     """
     return OLSSqrt.from_formula(
-        formula, data, bound=bound, alpha=alpha, weights=weights, subset=subset, missing=missing
+        formula,
+        data,
+        bound=bound,
+        alpha=alpha,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )

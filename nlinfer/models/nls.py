@@ -337,6 +337,7 @@ def nls(
     variance: str | None = None,
     trials: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> NLS:
@@ -364,6 +365,8 @@ def nls(
         For the "binomial" loss, the number of trials behind each row's successes.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -395,6 +398,7 @@ def nls(
         variance=variance,
         trials=trials,
         weights=weights,
+        freq_weights=freq_weights,
         subset=subset,
         missing=missing,
     )

@@ -47,7 +47,15 @@ class LAD(Model):
 
 
 @lists_keywords
-def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = None, missing: str = "drop") -> LAD:
+def lad(
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    subset: PerRow = None,
+    missing: str = "drop",
+) -> LAD:
     """Least absolute deviations: the exact fit of the conditional median.
 
     Parameters
@@ -57,6 +65,8 @@ def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -77,7 +87,7 @@ def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     >>> nlinfer.lad("foodexp ~ income", data).fit().params.round(2).tolist()
     [81.48, 0.56]
     """
-    return LAD.from_formula(formula, data, weights=weights, subset=subset, missing=missing)
+    return LAD.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
 
 
 class QuantReg(Model):
@@ -143,6 +153,7 @@ def quantreg(
     *,
     q: float | Sequence[float] = 0.5,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> QuantReg:
@@ -158,6 +169,8 @@ def quantreg(
         ``fit(q=)`` overrides it.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -178,4 +191,6 @@ def quantreg(
     >>> nlinfer.quantreg("foodexp ~ income", data, q=[0.1, 0.9]).fit().params["income"].round(2).tolist()
     [0.4, 0.69]
     """
-    return QuantReg.from_formula(formula, data, q=q, weights=weights, subset=subset, missing=missing)
+    return QuantReg.from_formula(
+        formula, data, q=q, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing
+    )

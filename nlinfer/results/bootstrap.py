@@ -190,7 +190,7 @@ class Bootstrap:
 def simulate(fit: Fit, seed: Seed, reps: int | None) -> pd.Series | pd.DataFrame:
     """Draw new responses for the fitted rows, as counts where there are trials."""
     check_reps(1 if reps is None else reps, 1)
-    extras, index = fit.problem.rows.whole().extras, fit.model.sample.table.index
+    extras, index = fit.problem.rows.whole().extras, fit.model.sample.repeated_index
     draws = fit.measures.simulator()(np.random.default_rng(seed), reps or 1)
     if "trials" in extras:
         draws = np.round(draws * extras["trials"], 9)

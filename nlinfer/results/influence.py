@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.distributions import f_tail
-from nlinfer.inference.diagnostics.influence import deletions
+from nlinfer.inference.diagnostics.influence import Deletions, deletions
 from nlinfer.results.fit import Fit
 
 
@@ -35,7 +35,7 @@ class Influence:
     """
 
     def __init__(self, fit: Fit) -> None:
-        measures = deletions(fit.covariance, fit.measures.scale)
+        measures = Deletions._make(map(fit.model.sample.first_copies, deletions(fit.covariance, fit.measures.scale)))
         index, rank = fit.model.sample.table.index, fit.measures.rank
 
         def labelled(values: Array) -> pd.Series:

@@ -191,10 +191,12 @@ def _pairs(levels: list[Any], versus: Hashable) -> list[tuple[int, int]]:
 def _levels(grid: ReferenceGrid, factor: str, chosen: Any) -> list[Any]:
     if chosen is not None:
         return list(dict.fromkeys(np.atleast_1d(np.asarray(chosen, object)).tolist()))
-    levels = grid.levels(factor)
-    if levels is None and len(levels := grid.distinct(factor)) > _MOST_VALUES:
-        raise InputError(f"{factor!r} is continuous, so choose its values, as in at={{{factor!r}: {levels[:2]}}}.")
-    return levels
+    if levels := grid.levels(factor):
+        return levels
+    values = grid.distinct(factor)
+    if len(values) > _MOST_VALUES:
+        raise InputError(f"{factor!r} is continuous, so choose its values, as in at={{{factor!r}: [..., ...]}}.")
+    return values
 
 
 def _held(sample: Sample, grid: ReferenceGrid, at: Mapping[str, Any]) -> dict[str, Column]:

@@ -77,6 +77,8 @@ class CovarianceOptions(NamedTuple):
         cls, family: Family, cov_type: str | None, cluster: PerRow, cov_kwds: dict[str, Any] | None, use_t: bool | None
     ) -> CovarianceOptions:
         """Check and parse the keywords of ``fit``."""
+        if isinstance(cov_type, str):  # statsmodels ignores its case
+            cov_type = cov_type.upper() if cov_type.upper().startswith(("HC", "CR", "HAC")) else cov_type.lower()
         cluster, settings = _read_settings(cov_type, cluster, cov_kwds)
         return cls(parse_covariance(family, cov_type, cluster is not None, use_t, **settings), cluster)
 

@@ -12,6 +12,7 @@ from nlinfer.core.rows import Block
 from nlinfer.data.columns import Column, clean
 from nlinfer.data.frame import Table
 from nlinfer.errors import check_choice
+from nlinfer.samples.roles import FREQUENCY
 from nlinfer.samples.sample import Sample
 
 
@@ -33,7 +34,7 @@ class ReferenceGrid:
     def __init__(self, sample: Sample) -> None:
         self._reader, self._index = sample.reader, sample.table.index
         self.variables, self.observed = sample.reader.design.inputs, sample.table.columns
-        self._columns = dict(self.observed)
+        self._columns, self.frequency = dict(self.observed), sample.frequency
 
     def __len__(self) -> int:
         return len(self._index)
@@ -73,4 +74,5 @@ class ReferenceGrid:
 
     def block(self, changes: Mapping[str, Column] | None = None) -> Block:
         """Return the rows as arrays, with any further `changes` to their columns."""
-        return self._reader.block(Table({**self._columns, **(changes or {})}, self._index), fitting=False)
+        block = self._reader.block(Table({**self._columns, **(changes or {})}, self._index), fitting=False)
+        return block if self.frequency is None else FREQUENCY.apply(block, self.frequency)

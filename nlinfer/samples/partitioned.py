@@ -44,9 +44,10 @@ def _fingerprint(data: Data, names: Collection[str]) -> int:
 
 
 class _Survey(NamedTuple):
-    """A partition's numbers of usable and incomplete rows, some of its rows, and its rows by label."""
+    """A partition's numbers of usable, repeated and incomplete rows, some of its rows, and its rows by label."""
 
     usable: int
+    repeated: int
     dropped: int
     span: tuple[float, float]
     examples: pd.DataFrame
@@ -86,6 +87,7 @@ class _Recipe(NamedTuple):
         labelled = {role: sample.labels(role, column) for role, column in self.labelled.items()}
         return _Survey(
             count,
+            count if sample.frequency is None else int(sample.frequency.sum()),
             sample.dropped,
             (y.min(initial=np.inf), y.max(initial=-np.inf)),
             usable.iloc[self.reader.examples(sample.table)].copy(),
@@ -119,7 +121,7 @@ class _Graph:
             raise DataError(f"no rows are left to fit; {sum(survey.dropped for survey in surveys)} are incomplete.")
         fraction = min(len(survey.drawn) / survey.usable for survey in filled)
         drawn = [s.drawn.iloc[stratified_positions(len(s.drawn), round(fraction * s.usable) or 1)] for s in filled]
-        return surveys, cls(data, names, recipe, tasks, sum(survey.usable for survey in filled), _concatenate(drawn))
+        return surveys, cls(data, names, recipe, tasks, sum(survey.repeated for survey in filled), _concatenate(drawn))
 
     def joined(self, other: _Graph) -> _Graph:
         """Return a graph with the columns of both, from whichever frame has them all."""
@@ -159,7 +161,7 @@ class PartitionedSample(Sample):
                 raise unavailable(f"{text!r}, which depends on the order of the rows,")
             if not all(hasattr(kind, "merge") for kind in factor.transforms):
                 raise unavailable(f"{factor.label!r}, unlike center, standardize and poly,")
-        reader.memorize(lambda feed: compute(lambda part: feed(recipe.sample(part).table), parts))
+        reader.memorize(lambda feed: compute(lambda part: feed(recipe.sample(part).repeated_table()), parts))
         surveys, graph = _Graph.survey(self._data, recipe)
         examples = _concatenate([graph.pilot, *(survey.examples for survey in surveys if survey.usable)])
         self._examples = recipe.sample(examples)
@@ -231,7 +233,7 @@ class PartitionedSample(Sample):
         def fit(part: pd.DataFrame) -> tuple[pd.Index, T] | None:
             part = part.sort_values("order=", kind="stable")
             present, codes = np.unique(part["code="], return_inverse=True)
-            return (labels[present], many(recipe.rows(part), codes)) if len(part) else None
+            return (labels[present], many(recipe.rows(part), recipe.sample(part)._copies(codes))) if len(part) else None
 
         if not large.all():
             meta = only_columns(data, recipe.names)._meta.assign(**{"code=": 0, "order=": 0})

@@ -16,7 +16,7 @@ from nlinfer.families.support import Support
 from nlinfer.formula.linear.design import Coded, Design
 from nlinfer.formula.linear.factors import Factor, Sweep, memorize
 from nlinfer.formula.linear.ordered import column_of
-from nlinfer.samples.roles import ROLES, column_key
+from nlinfer.samples.roles import FREQUENCY, ROLES, column_key
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Reader:
         table = Table(columns, frame.index, texts)
 
         wanted = frame.choose(per_row["subset"]) if "subset" in per_row else np.ones(len(frame), bool)
-        for name in [column_key(role.name) for role in ROLES.values() if fitting and role.zero_is_absent]:
+        for name in [column_key(role.name) for role in (*ROLES.values(), FREQUENCY) if fitting and role.zero_is_absent]:
             if name in columns and is_number(columns[name]):
                 wanted &= (columns[name] != 0) | gaps.get(name, False)
         keep = wanted.copy()

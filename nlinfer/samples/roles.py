@@ -94,3 +94,27 @@ class Exposure(Role):
 
 
 ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials())}
+
+
+class Frequency(Role):
+    """Repeats rows. It belongs to the fitted rows alone, so it is not among the `ROLES` that new rows may have."""
+
+    name = "freq_weights"
+    zero_is_absent = True
+
+    def read(self, table: Table) -> Array:
+        values = super().read(table)
+        remedy = "They count repeated rows. For precisions or survey weights, use weights=."
+        table.refuse(values % 1 != 0, values, "freq_weights must be whole numbers", remedy)
+        return values.astype(np.int64)
+
+    def apply(self, block: Block, values: Array) -> Block:
+        """Weight rows that are only to be averaged."""
+        return block._replace(weights=weigh(values.astype(float), block.weights))
+
+    def of(self, table: Table) -> Array | None:
+        """Return the frequencies of a table's rows, if it has any."""
+        return self.read(table) if column_key(self.name) in table.columns else None
+
+
+FREQUENCY = Frequency()

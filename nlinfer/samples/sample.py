@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.frequencies import copies, repeated
 from nlinfer.core.rows import Block, LocalRows, Rows, stratified_positions
 from nlinfer.data.columns import warn_of_case
-from nlinfer.data.frame import Data, Frame, PerRow, as_array, as_frame, is_dask
+from nlinfer.data.frame import Data, Frame, PerRow, Table, as_array, as_frame, is_dask
 from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
 from nlinfer.families.support import Support
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.ordered import find_ordered
 from nlinfer.samples.new_rows import NewRows, new_frame, new_roles
 from nlinfer.samples.reader import Reader
-from nlinfer.samples.roles import column_key
+from nlinfer.samples.roles import FREQUENCY, column_key
 from nlinfer.samples.specification import Arrays, Specification
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class Sample:
         sample._arrays = specification if isinstance(specification, Arrays) else None
         if not len(sample.table.index):
             raise DataError(sample._why_empty())
-        reader.memorize(lambda feed: [feed(sample.table)])
+        reader.memorize(lambda feed: [feed(sample.repeated_table())])
         sample.learn_design()
         return sample
 
@@ -100,17 +101,40 @@ class Sample:
         return self.reader.block(self.table)
 
     @cached_property
+    def frequency(self) -> Array | None:
+        """How many rows each of the table's stands for, if that was given."""
+        return FREQUENCY.of(self.table)
+
+    def _copies(self, values: Any) -> Any:
+        """Repeat a value for each of the table's rows, or the table, by the frequencies."""
+        return values if self.frequency is None else values.take(copies(self.frequency))
+
+    def repeated_table(self) -> Table:
+        """Return the table with each row as often as it counts."""
+        return self._copies(self.table)
+
+    @property
+    def repeated_index(self) -> pd.Index:
+        """The label of each of `rows`."""
+        return self._copies(self.table.index)
+
+    def first_copies(self, values: Array) -> Array:
+        """Keep, of a value for each of `rows`, one for each row of the table."""
+        return values if self.frequency is None else values[self.frequency.cumsum() - 1]
+
+    @cached_property
     def rows(self) -> Rows:
-        """The rows as arrays."""
-        return self._local
+        """The rows as arrays, each as often as it counts."""
+        return self._local if self.frequency is None else self.with_clusters(None)
 
     @cached_property
     def _local(self) -> LocalRows:
-        return self.with_clusters(None)
+        return LocalRows(self._block)
 
     def with_clusters(self, codes: Array | None) -> LocalRows:
         """Return the rows, with `codes` as their clusters."""
-        return LocalRows(self._block._replace(clusters=codes))
+        block = self._block._replace(clusters=codes)
+        return LocalRows(block) if self.frequency is None else repeated(block, self.frequency)
 
     def usable(self, data: pd.DataFrame) -> pd.DataFrame:
         """Return the usable rows of the frame that was read."""
@@ -148,7 +172,7 @@ class Sample:
         """Return groups' labels with ``many(rows, codes)`` of their rows, or ``one(rows)`` if they exceed memory."""
         codes, labels = self.labels("by", by)
         clusters = None if cluster is None else self.labels("cluster", cluster)[0]
-        return [(labels, many(self.with_clusters(clusters), codes))]
+        return [(labels, many(self.with_clusters(clusters), self._copies(codes)))]
 
     def labels(self, role: str, value: Any) -> tuple[Array, pd.Index]:
         """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""

@@ -93,8 +93,8 @@ def _with_missed_rows(problem: Problem, params: Array, size: int) -> Problem:
         return block.take(np.argpartition(-misses, min(count, len(misses)) - 1)[:count])
 
     with np.errstate(all="ignore"):
-        missed = worst(concatenate(list(problem.rows.map(worst))))
-    sample = problem.rows.sample(size - count).whole()
+        missed = worst(concatenate(list(problem.rows.collapsed().map(worst))))
+    sample = problem.rows.collapsed().sample(size - count).whole()
     return replace(problem, rows=LocalRows(concatenate([sample, missed])))
 
 

@@ -79,6 +79,7 @@ def solve(
         return Solution(params, value, np.isfinite(value), np.zeros(len(params), int), method=name)
     if maxiter is None:
         maxiter = _LINEAR_ITERATIONS if problem.mean.linear else _CURVE_ITERATIONS
+    problem = replace(problem, rows=problem.rows.collapsed())
     return replace(descend(problem, start, maxiter, TOLERANCE if tol is None else tol), method=name)
 
 

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.linalg import dot, gram, matvec, transpose
+from nlinfer.core.linalg import dot, gram, matvec, transpose, weigh
 from nlinfer.core.rows import Block
 from nlinfer.inference.covariance.base import unit_length
 from nlinfer.inference.covariance.cluster_blocks import SamplingUnits, Stack
@@ -58,6 +58,14 @@ def _ceiling(stack: Stack) -> Array:
     return leverage_factor(stack.hat).max(1)
 
 
+def _counted_ceiling(stack: Stack) -> Array:
+    return weigh(_ceiling(stack), stack.copies)
+
+
+def _copies(stack: Stack) -> Array:
+    return np.ones(stack.y.shape[-1]) if stack.copies is None else stack.copies
+
+
 def light_variance(directions: Array, stacks: Iterable[Stack]) -> Array:
     """Return the part of the variance, ``(batch, tests)``, that the light ones of `stacks` give."""
     total = np.zeros(directions.shape[:2])
@@ -65,12 +73,12 @@ def light_variance(directions: Array, stacks: Iterable[Stack]) -> Array:
         if stack.heavy:
             continue
         if directions.shape[2] > 1 or stack.y.shape[1] > 1:
-            total += matvec(_term(_loadings(directions, stack)), _ceiling(stack))
+            total += matvec(_term(_loadings(directions, stack)), _counted_ceiling(stack))
             continue
         # The term is twice a fourth power. Six digits are plenty, and the factor keeps them clear of underflow.
         parts = (1e4 * directions[:, :, 0]).astype(np.float32) @ _flat(stack).astype(np.float32)
         np.square(np.square(parts, out=parts), out=parts)
-        total += 2e-16 * matvec(parts, _ceiling(stack).astype(np.float32))
+        total += 2e-16 * matvec(parts, _counted_ceiling(stack).astype(np.float32))
     return total
 
 
@@ -80,7 +88,9 @@ def _light_pass(directions: Array, block: Block, stacks: list[Stack]) -> Array:
 
 def _envelope_pass(block: Block, stacks: list[Stack]) -> Array | float:
     light = (stack for stack in stacks if not stack.heavy)
-    return sum(gram(_flat(stack), np.tile(2 * stack.hat[:, 0] * _ceiling(stack), stack.x.shape[2])) for stack in light)
+    return sum(
+        gram(_flat(stack), np.tile(2 * stack.hat[:, 0] * _counted_ceiling(stack), stack.x.shape[2])) for stack in light
+    )
 
 
 def _split(directions: Array, numbers: int) -> list[Array]:
@@ -97,7 +107,11 @@ def _exact(stacks: list[Stack], directions: Array) -> Array:
         loadings = _loadings(directions, stack)
         inflated = loadings * np.sqrt(leverage_factor(stack.hat))[:, None, None]
         # The products below also pair each unit with itself, so that is taken out here.
-        total += (_term(loadings) - _term(inflated * np.sqrt(np.abs(stack.hat))[:, None, None])).sum(-1)
+        own = _term(loadings) - _term(inflated * np.sqrt(np.abs(stack.hat))[:, None, None])
+        if stack.copies is not None:
+            copies = stack.copies.reshape(-1, 1, own.shape[-1])
+            own, inflated = own * copies, inflated * np.sqrt(copies)[:, None, None]
+        total += own.sum(-1)
         by_blas = stack.x.shape[1] * stack.x.shape[2] > _BLAS_ENTRIES
         parts_of_scores.append(np.einsum("btqkg,bpkg->btqpg", inflated, stack.x, optimize=by_blas))
     scores = parts_of_scores[0] if len(parts_of_scores) == 1 else np.concatenate(parts_of_scores, -1)
@@ -118,7 +132,7 @@ def _exact_in_parts(stacks: list[Stack], directions: Array) -> Array:
 
 def _as_members(stack: Stack, chosen: Array) -> Stack:
     x, y, hat = (np.moveaxis(part[0].take(chosen, -1), -2, 0) for part in stack[:3])
-    return Stack(x, y, hat, True)
+    return Stack(x, y, hat, True, None if stack.copies is None else stack.copies[chosen])
 
 
 def _dominant(stacks: list[Stack], directions: Array) -> Array:
@@ -131,7 +145,7 @@ def _dominant(stacks: list[Stack], directions: Array) -> Array:
     total, kept = np.zeros(tests), []
     for stack in stacks:
         ceiling = _ceiling(stack)[0]
-        terms = _term(_loadings(directions, stack))[0]
+        terms = weigh(_term(_loadings(directions, stack))[0], stack.copies)
         slack = terms * np.maximum(ceiling - 1, 0)
         units = len(ceiling)
         # The units of least slack stay at their bound for as long as the allowance lasts.
@@ -156,17 +170,18 @@ def _dominant(stacks: list[Stack], directions: Array) -> Array:
     return total[None]
 
 
+def _join(stacks: list[Stack]) -> Stack:
+    x, y, hat = (np.concatenate([stack[i] for stack in stacks], -1) for i in range(3))
+    counted = any(stack.copies is not None for stack in stacks)
+    return Stack(x, y, hat, True, np.concatenate(list(map(_copies, stacks))) if counted else None)
+
+
 def _merge(stacks: Iterable[Stack]) -> list[Stack]:
     """Join the heavy stacks of equal depth."""
     by_depth: dict[int, list[Stack]] = {}
     for stack in stacks:
         by_depth.setdefault(stack.y.shape[1], []).append(stack)
-    return [
-        alike[0]
-        if len(alike) == 1
-        else Stack._make([*(np.concatenate([one[i] for one in alike], -1) for i in range(3)), True])
-        for alike in by_depth.values()
-    ]
+    return [alike[0] if len(alike) == 1 else _join(alike) for alike in by_depth.values()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,14 +250,14 @@ class BellMcCaffrey:
         own, paired = np.zeros((batch, len(first), len(first))), np.zeros((batch, size**2, size**2))
         for whole in self._heavy:
             for index in np.array_split(np.arange(whole.y.shape[-1]), whole.y.shape[-1] // 1024 + 1):
-                x, _, hat, _ = whole.take(index)
+                x, _, hat, _, copies = whole.take(index)
                 inflation = leverage_factor(hat)
                 plain, twice, once = (
                     np.einsum("bikg,bjkg->bijg", x * scale[:, None], x)
                     for scale in (inflation > 0, inflation * hat, np.sqrt(inflation))
                 )
-                own += gram(plain[:, first, second]) - gram(twice[:, first, second])
-                paired += gram(once.reshape(batch, size**2, -1))
+                own += gram(plain[:, first, second], copies) - gram(twice[:, first, second], copies)
+                paired += gram(once.reshape(batch, size**2, -1), copies)
         tensor = paired.reshape(batch, *[size] * 4).swapaxes(2, 3)
         cross = (tensor[:, first, second] + tensor[:, second, first]).reshape(batch, len(first), -1) / 2
         return 2 * (own + gram(cross)) * np.outer(both, both)

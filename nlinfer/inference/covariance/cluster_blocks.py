@@ -37,17 +37,21 @@ class Stack(NamedTuple):
     y : ndarray, (batch, k, g)
     hat : ndarray, (batch, k, g) if `heavy`, else (batch, 1, g)
         The eigenvalues of each unit's block of the hat matrix, or else their sum.
+    copies : ndarray, (g,), optional
+        How many identical units each stands for.
     """
 
     x: Array
     y: Array
     hat: Array
     heavy: bool
+    copies: Array | None = None
 
     def take(self, index: Array) -> Stack:
         """Select units."""
         index = np.flatnonzero(index) if index.dtype == bool else index
-        return Stack(self.x.take(index, -1), self.y.take(index, -1), self.hat.take(index, -1), self.heavy)
+        copies = None if self.copies is None else self.copies[index]
+        return Stack(self.x.take(index, -1), self.y.take(index, -1), self.hat.take(index, -1), self.heavy, copies)
 
     def scores(self, power: float) -> Array:
         """Return each unit's score, ``(batch, p, g)``, with its residuals times ``(I - H) ** -power``."""
@@ -178,10 +182,22 @@ def _visit_part(
     return [result for result, _ in found], [piece for _, pieces in found for piece in pieces]
 
 
+def _counted(whiten: Callable[[Block], Block], clustered: bool, block: Block) -> Block:
+    """Whiten distinct rows. Within a cluster, the copies of a row act as one row of their combined length."""
+    white, frequency = whiten(block), block.extras.get("frequency")
+    if frequency is None:
+        return white
+    if not clustered:
+        return white.with_extras(frequency=frequency)
+    return white._replace(y=white.y * np.sqrt(frequency), x=white.x * np.sqrt(frequency))
+
+
 def _visit(function: Callable[[Block, list[Stack]], T], limit: float, block: Block) -> T:
     """Apply `function` to a whitened block and its units, without any rows coded as -1."""
     if block.clusters is None:
-        stacks = [Stack(block.x[:, :, None], block.y[:, None], leverage(block)[:, None], False)]
+        stacks = [
+            Stack(block.x[:, :, None], block.y[:, None], leverage(block)[:, None], False, block.extras.get("frequency"))
+        ]
     else:
         complete = block if block.clusters.ndim > 1 or block.clusters.min() >= 0 else block.take(block.clusters >= 0)
         stacks = [stack for stack, _ in _clusters(complete)]
@@ -196,6 +212,8 @@ class SamplingUnits:
     ----------
     whiten : callable
         Turns a block of `rows` into a regression with `size` orthonormal columns.
+    count : ndarray, (batch,)
+        Each member's number of units.
     tallies : list of ndarray, optional
         The size of each cluster, ``(batch, G)``, within each partition.
     """
@@ -203,21 +221,19 @@ class SamplingUnits:
     rows: Rows
     whiten: Callable[[Block], Block]
     size: int
+    count: Array
     tallies: list[Array] | None = None
 
     @classmethod
     def of(cls, rows: Rows, whiten: Callable[[Block], Block], size: int, clustered: bool) -> SamplingUnits:
         """Return the units, counting the rows of any clusters."""
+        distinct, whiten = rows.distinct(), partial(_counted, whiten, clustered)
         if not clustered:
-            return cls(rows, whiten, size)
-        tallies = rows.each(_tally)
+            return cls(distinct, whiten, size, rows.sizes)
+        tallies = distinct.each(_tally)
         width = max(tally.shape[1] for tally in tallies)
-        return cls(rows, whiten, size, [np.pad(tally, [(0, 0), (0, width - tally.shape[1])]) for tally in tallies])
-
-    @property
-    def count(self) -> Array:
-        """Each member's number of units."""
-        return self.rows.sizes if self.tallies is None else np.count_nonzero(sum(self.tallies), axis=-1)
+        tallies = [np.pad(tally, [(0, 0), (0, width - tally.shape[1])]) for tally in tallies]
+        return cls(distinct, whiten, size, np.count_nonzero(sum(tallies), axis=-1), tallies)
 
     @property
     def few(self) -> bool:

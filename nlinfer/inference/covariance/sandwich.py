@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import gram, inverse, transpose
+from nlinfer.core.linalg import gram, inverse, transpose, weigh
 from nlinfer.core.rows import Block, add_up
 from nlinfer.inference.covariance.base import (
     CovarianceType,
@@ -58,7 +58,9 @@ class Meat(NamedTuple):
 
 def summed_curvature(block: Block) -> Array | float:
     """Return a whitened block's part of the bread's inverse; zero if that is simply the identity."""
-    return gram(block.x, block.extras["curvature"]) if "curvature" in block.extras else 0.0
+    if "curvature" not in block.extras:
+        return 0.0
+    return gram(block.x, weigh(block.extras["curvature"], block.extras.get("frequency")))
 
 
 def blind_directions(x: Array, hat: Array) -> Array | float:
@@ -68,8 +70,9 @@ def blind_directions(x: Array, hat: Array) -> Array | float:
     return gram(x[..., index], alone[:, index]) if len(index) else 0.0
 
 
-def _pair(scores: Array, joint: bool) -> Array:
-    return gram(scores.reshape(1, -1, scores.shape[-1]) if joint else scores)
+def _pair(stack: Stack, power: float, joint: bool) -> Array:
+    scores = stack.scores(power)
+    return gram(scores.reshape(1, -1, scores.shape[-1]) if joint else scores, stack.copies)
 
 
 def _survey(
@@ -77,9 +80,9 @@ def _survey(
 ) -> tuple[tuple[Any, ...], list[Stack]]:
     heavy = [stack for stack in stacks if stack.heavy]
     sums = (
-        sum(_pair(stack.scores(power), joint) for stack in stacks),
+        sum(_pair(stack, power, joint) for stack in stacks),
         summed_curvature(block),
-        sum(blind_directions(x.reshape(*x.shape[:2], -1), hat.reshape(len(hat), -1)) for x, _, hat, _ in heavy),
+        sum(blind_directions(x.reshape(*x.shape[:2], -1), hat.reshape(len(hat), -1)) for x, _, hat, *_ in heavy),
         0.0 if directions is None else light_variance(directions, stacks),
         len(stacks) - len(heavy),
     )

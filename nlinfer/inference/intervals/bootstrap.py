@@ -40,6 +40,13 @@ def _resample(estimate: Estimate, block: Block, units: Array, rng: np.random.Gen
     return refit(estimate, block._replace(weights=weigh(times_picked[:, units], block.weights)), count)
 
 
+def _resample_copies(estimate: Estimate, block: Block, rng: np.random.Generator, count: int) -> Array:
+    """Resample rows that have frequencies, by drawing how often each distinct one is picked."""
+    frequency = block.extras["frequency"]
+    times_picked = rng.multinomial(int(frequency.sum()), frequency / frequency.sum(), count).astype(float)
+    return refit(estimate, block._replace(weights=weigh(times_picked, block.weights)), count)
+
+
 def _multipliers(units: Array, rng: np.random.Generator, count: int) -> Array:
     """Draw from Webb's six points, which have mean 0 and variance 1, and vary enough with few units."""
     points = np.sqrt([0.5, 1, 1.5])
@@ -62,14 +69,17 @@ def _wild(estimate: Estimate, block: Block, units: Array) -> Draw:
     return lambda rng, count: refit(estimate, block._replace(y=mean + errors(rng, count)), count)
 
 
-def _sampler(measures: Measures, kind: str) -> Draw:
-    estimate = measures.estimate
-    block = estimate.problem.rows.whole()
+def _sampler(measures: Measures, kind: str) -> tuple[Draw, Block]:
+    """Return a source of replicates, and the rows that each one fits."""
+    estimate, rows = measures.estimate, measures.estimate.problem.rows
+    if kind == "pairs" and "frequency" in (block := rows.distinct().whole()).extras:
+        return partial(_resample_copies, estimate, block), block
+    block = (rows.collapsed() if kind == "cluster" else rows).whole()
     if kind == "parametric":
         responses = measures.simulator()
-        return lambda rng, count: refit(estimate, block._replace(y=responses(rng, count)), count)
+        return lambda rng, count: refit(estimate, block._replace(y=responses(rng, count)), count), block
     units = resampled_units(block, kind)
-    return _wild(estimate, block, units) if kind == "wild" else partial(_resample, estimate, block, units)
+    return _wild(estimate, block, units) if kind == "wild" else partial(_resample, estimate, block, units), block
 
 
 def replicates(measures: Measures, kind: str, reps: int, seed: Seed) -> Array:
@@ -78,11 +88,10 @@ def replicates(measures: Measures, kind: str, reps: int, seed: Seed) -> Array:
     A replicate is NaN where it did not converge, or its data do not determine the parameter. `kind` is one of
     `KINDS`; "cluster" and "wild" follow the rows' clusters.
     """
-    problem = measures.estimate.problem
-    size, rng = batch_size(problem.rows.count * problem.mean.size), np.random.default_rng(seed)
-    counts = [min(size, reps - done) for done in range(0, reps, size)]
     with serial_blas():
-        draw = _sampler(measures, kind)
+        (draw, block), rng = _sampler(measures, kind), np.random.default_rng(seed)
+        size = batch_size(len(block.y) * measures.estimate.problem.mean.size)
+        counts = [min(size, reps - done) for done in range(0, reps, size)]
         return np.concatenate([draw(rng, count) for count in progress(counts, len(counts), "bootstrap")])
 
 

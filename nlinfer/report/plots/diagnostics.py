@@ -82,7 +82,7 @@ def plot_diagnostics(results: Inferred) -> Figure:
     influence = results.get_influence().summary_frame()
     standard, leverage, cooks = (influence[name].to_numpy() for name in ("standard_resid", "leverage", "cooks_d"))
     fitted, labels, size = results.fittedvalues.to_numpy(), influence.index, np.abs(standard)
-    family, observed = results.model.family, results.model.sample.rows.whole().y
+    family, observed = results.model.family, results.model.sample.series(lambda block: block.y).to_numpy()
     figure, (trend, shape, variability, influence_panel) = canvas.panels(4, columns=2, size=(4.2, 3.2))
     for ax, values, centre in ((trend, standard, family.residual_centre), (variability, np.sqrt(size), np.nanmean)):
         _scatter(ax, fitted, values, size, labels)
