@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -101,12 +101,12 @@ class Estimate:
         """Mark the parameters that have no estimate."""
         return undetermined(self.null, self.aliased)
 
-    @property
+    @cached_property
     def nobs(self) -> Array:
         """Each member's number of rows."""
         return self.problem.rows.sizes
 
-    @property
+    @cached_property
     def rank(self) -> Array:
         """Each member's number of fitted parameters."""
         if self.problem.mean.linear:
@@ -115,9 +115,8 @@ class Estimate:
 
     def members(self, index: slice | Array) -> Estimate:
         """Select members of the batch."""
-        arrays: dict[str, Any] = {
-            name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)
-        }
+        names = "whitener", "null", "aliased", "rounding", "separating"
+        arrays: dict[str, Any] = {name: getattr(self, name)[index] for name in names}
         parts = {name: getattr(self, name).members(index) for name in ("problem", "solution", "informative")}
         learned = self.nuisance and self.nuisance._replace(state=self.nuisance.state[index])
         return replace(self, **parts, **arrays, nuisance=learned)
