@@ -10,11 +10,28 @@ _COMMANDS = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
     "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq approx infty"
 )
+#: Other signs of mathematics in labels: the minus, a prime, the ohm, and so on.
+_MATHEMATICS = {
+    "\u2212": "-",
+    "\u2032": "'",
+    "\u2126": r"\Omega",
+    "\u2206": r"\Delta",
+    "\u03c2": r"\varsigma",
+    "\u03d5": r"\phi",
+    "\u2260": r"\neq",
+    "\u221a": r"\surd",
+    "\u2202": r"\partial",
+    "\u22c5": r"\cdot",
+    "\u223c": r"\sim",
+}
 _LATEX = str.maketrans(
     {
         **{sign: "\\" + sign for sign in "&%$#_{}"},
         # pdflatex stops at these characters.
         **{sign: f"$\\{name}$" for sign, name in zip(_SYMBOLS, _COMMANDS.split(), strict=True)},
+        **{sign: f"${written}$" for sign, written in _MATHEMATICS.items()},
+        **{sign: f"$_{plain}$" for sign, plain in zip("₀₁₂₃₄₅₆₇₈₉₊₋", "0123456789+-", strict=True)},
+        **{sign: f"$^{plain}$" for sign, plain in zip("⁰⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "0456789+-n", strict=True)},
         # At the start of a row, these would be read as options of the line break before it.
         **{sign: "{" + sign + "}" for sign in "[]*"},
         "\\": r"\textbackslash{}",

@@ -25,6 +25,8 @@ from sklearn.linear_model import lasso_path
 import nlinfer
 
 MILLION = 10**6
+#: pyfixest at its fastest, and steadiest.
+LEAN = {"lean": True, "copy_data": False, "store_data": False}
 CURVE = "y ~ bottom + (top - bottom) / (1 + exp((mid - x) / width))"
 START = {"bottom": 0.5, "top": 8.0, "mid": 4.0, "width": 1.5}
 
@@ -68,7 +70,7 @@ def against_pyfixest(n, p, **shape):
     formula, frame = regression(n, p, **shape)
 
     def peer():
-        res = pyfixest.feols(formula, frame, vcov="hetero")
+        res = pyfixest.feols(formula, frame, vcov="hetero", **LEAN)
         return res.coef(), res.pvalue()
 
     return partial(ours, "ols", formula, frame), peer
@@ -108,8 +110,8 @@ def against_r(n, p, q):
         d <- as.data.frame(matrix(readBin("data", "double", {n * p}), {n}, byrow = TRUE))
         names(d) <- c("y", paste0("x", 0:{p - 2}))
         library(quantreg)
-        took <- system.time(s <- summary(rq({formula}, {q}, d, method = "pfn")))
-        cat(format(c(took[["elapsed"]], coef(s)[, 1]), digits = 12))
+        took <- system.time(fit <- rq({formula}, {q}, d, method = "pfn"))
+        cat(format(c(took[["elapsed"]], coef(fit)), digits = 12))
     """
 
     def peer():
@@ -238,7 +240,7 @@ def with_clusters(n, p, count):
         return res.params, res.pvalues
 
     def peer():
-        res = pyfixest.feols(formula, frame, vcov={"CRV1": "id"})
+        res = pyfixest.feols(formula, frame, vcov={"CRV1": "id"}, **LEAN)
         return res.coef(), res.pvalue()
 
     return mine, peer
