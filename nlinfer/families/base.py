@@ -16,6 +16,7 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import MissingMethodError
 from nlinfer.families.dispersion import EstimatedDispersion
 from nlinfer.families.links import Identity, Link
+from nlinfer.families.spread import MeanTrend, SpreadRule
 from nlinfer.families.support import REAL, Support
 
 #: Given a generator and a count, returns that many sets of responses, ``(count, n)``.
@@ -73,9 +74,12 @@ class Forecast(NamedTuple):
     mean, errors, df : ndarray, (m,)
         The mean, its standard error, and the degrees of freedom of that.
     weights, trials : ndarray, (m,)
-        The weights include the trials, and any variance function.
+        The weights include the trials, and any variance function. They are NaN where they are unknown.
     replicates : float
         How many new observations are averaged.
+    spread, spread_df : ndarray, (m,)
+        The factor that a trend in the residuals, or a new cluster, puts on the pooled dispersion, and the degrees
+        of freedom of their product. Without either, these are one and infinite.
     """
 
     mean: Array
@@ -84,6 +88,13 @@ class Forecast(NamedTuple):
     weights: Array
     trials: Array
     replicates: float
+    spread: Array | float = 1.0
+    spread_df: Array | float = np.inf
+
+    def widened_spread(self, alpha: float) -> Array:
+        """Return the `spread`, widened as its t interval is beyond a normal one."""
+        stretch = critical_value(np.asarray(self.spread_df), alpha) / critical_value(np.array(np.inf), alpha)
+        return self.spread * stretch**2
 
     def widened_variance(self, alpha: float) -> Array:
         """Return the mean's variance, widened as its t interval is beyond a normal one."""
@@ -165,6 +176,11 @@ class Family(Loss):
         return float(np.nanmean(residuals))
 
     # ---- The distribution
+
+    @property
+    def spread_rule(self) -> SpreadRule | None:
+        """How prediction limits may follow a dispersion that changes from row to row; None if they may not."""
+        return None if self.dispersion.fixed else MeanTrend()
 
     def log_likelihood(self, noise: Noise) -> float:
         """Return the log-likelihood of a fit."""

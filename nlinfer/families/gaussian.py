@@ -87,9 +87,9 @@ class Gaussian(ExponentialFamily):
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return a t interval, with Satterthwaite's df for the sum of the mean's variance and the response's."""
         of_mean = forecast.errors**2
-        of_response = noise.scale / (forecast.weights * forecast.replicates)
-        total = of_mean + of_response
-        df = np.minimum(total**2 / (of_mean**2 / forecast.df + of_response**2 / noise.df), noise.df)
+        of_response = noise.scale * forecast.spread / (forecast.weights * forecast.replicates)
+        total, response_df = of_mean + of_response, np.minimum(noise.df, forecast.spread_df)
+        df = np.minimum(total**2 / (of_mean**2 / forecast.df + of_response**2 / response_df), response_df)
         return forecast.mean + np.outer([-1, 1], critical_value(df, alpha) * np.sqrt(total))
 
 

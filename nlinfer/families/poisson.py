@@ -15,6 +15,7 @@ from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.links import Log
+from nlinfer.families.spread import CountTrend, SpreadRule
 from nlinfer.families.support import COUNTS
 
 _TINY = 1e-300
@@ -54,6 +55,12 @@ def count_limits(mean: Array, variance: Array, alpha: float) -> Array:
 def count_dispersion(noise: Noise) -> float:
     """Return the dispersion that new counts are given: the law's, or if that is not trusted at least the law's."""
     return 1.0 if noise.trusts_law else float(np.fmax(noise.pearson_dispersion, 1))
+
+
+def forecast_dispersion(forecast: Forecast, noise: Noise, alpha: float) -> Array:
+    """Return the dispersion of each new count. What exceeds the law's is estimated, and is widened for that doubt."""
+    excess = np.maximum(count_dispersion(noise) * forecast.spread - 1, 0)
+    return 1 + excess * forecast.widened_spread(alpha) / forecast.spread
 
 
 @dataclass(frozen=True)
@@ -113,9 +120,13 @@ class Poisson(ExponentialFamily):
 
         return draw
 
+    @property
+    def spread_rule(self) -> SpreadRule:
+        return CountTrend()
+
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         count = forecast.replicates
-        of_response = count * count_dispersion(noise) * forecast.mean / forecast.weights
+        of_response = count * forecast_dispersion(forecast, noise, alpha) * forecast.mean / forecast.weights
         variance = of_response + count**2 * forecast.widened_variance(alpha)
         return count_limits(count * forecast.mean, variance, alpha) / count
 

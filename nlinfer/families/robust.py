@@ -12,6 +12,7 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.families.base import Family, Forecast, Noise, Simulator
 from nlinfer.families.links import Identity
+from nlinfer.families.spread import RobustMeanTrend, SpreadRule
 
 #: The median absolute value of a standard normal.
 NORMAL_MEDIAN = 0.6744897501960817
@@ -37,11 +38,15 @@ class RobustFamily(Family):
         pool = np.delete(pool, forced)
         return lambda rng, count: mean + rng.choice(pool, (count, len(mean))) / precision
 
+    @property
+    def spread_rule(self) -> SpreadRule:
+        return RobustMeanTrend()
+
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return the residuals' own quantiles, widened by the mean's margin of error."""
         # A new response falls below the k-th of n residuals with probability k / (n + 1).
         level = max(alpha / 2 * (noise.nobs + 1) - 1, 0) / max(noise.nobs - 1, 1)
-        relative_sd = 1 / (self.precision(forecast.weights) * np.sqrt(forecast.replicates))
+        relative_sd = np.sqrt(forecast.widened_spread(alpha) / forecast.replicates) / self.precision(forecast.weights)
         lower, median, upper = noise.residual_quantiles([level, 0.5, 1 - level])[:, None] * relative_sd
         margin = critical_value(forecast.df, alpha) * forecast.errors
         below, above = np.hypot(lower - median, margin), np.hypot(upper - median, margin)

@@ -4,18 +4,39 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import partial
+from numbers import Real
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
-from nlinfer.core.rows import Block
-from nlinfer.errors import EstimationWarning, MissingMethodError, warn
+from nlinfer.core.rows import Block, row_weights
+from nlinfer.errors import EstimationWarning, InputError, MissingMethodError, warn
 from nlinfer.families.base import Forecast
 from nlinfer.inference.prediction import mean_band, predictor_errors
+from nlinfer.inference.scatter import Scatter
 from nlinfer.results.fit import Fit
 from nlinfer.samples.new_rows import NewRows
+
+#: What was learned from each fit's residuals, kept because a calibration asks for a hundred bands.
+_SCATTERS: WeakKeyDictionary[Fit, Scatter] = WeakKeyDictionary()
+
+
+def check_replicates(replicates: object) -> None:
+    """Refuse anything but one number of observations."""
+    if not (isinstance(replicates, Real) and float(replicates) >= 1):
+        raise InputError(f"replicates must be at least 1, or numpy.inf for an exact mean; got {replicates!r}.")
+
+
+def warn_of_unknown_weights(remedy: str) -> None:
+    """Say why some limits are NaN."""
+    warn(
+        "The fit has weights, so limits for a new observation need its weight, and are NaN where that is unknown. "
+        f'{remedy}, or fit with an expression that new rows can follow, such as weights="1 / x**2".',
+        EstimationWarning,
+    )
 
 
 def _weights_and_trials(block: Block) -> Array:
@@ -54,6 +75,13 @@ class Bands(ABC):
         [[144.0], [197.0]]
         """
 
+    def _observation_band(self, alpha: float) -> Array:
+        """Return the `band` of one observation, with a warning if it lacks any weight that it needs."""
+        ends = self.band(alpha)
+        if (np.isnan(ends[0]) & np.isnan(self._new.rows.collect(row_weights))).any():
+            warn_of_unknown_weights("Pass weights= to get_prediction")
+        return ends
+
     @property
     def predicted_mean(self) -> pd.Series:
         """The mean."""
@@ -86,7 +114,7 @@ class Bands(ABC):
         with np.errstate(all="ignore"):
             of_mean = self._mean_band(alpha)
             try:
-                columns = *of_mean, *self.band(alpha)
+                columns = *of_mean, *self._observation_band(alpha)
             except MissingMethodError as error:  # the mean's interval is still worth having
                 warn(f"The limits of a new observation are NaN: {error}", EstimationWarning)
                 columns = *of_mean, of_mean[0] * np.nan, of_mean[0] * np.nan
@@ -115,7 +143,7 @@ class Bands(ABC):
         [[154.0, 186.0]]
         """
         with np.errstate(all="ignore"):
-            ends = self.band(alpha) if obs else self._mean_band(alpha)[2:]
+            ends = self._observation_band(alpha) if obs else self._mean_band(alpha)[2:]
         return pd.DataFrame(dict(enumerate(self._new.series(end).to_numpy() for end in ends)), self._new.index)
 
     def __repr__(self) -> str:
@@ -134,12 +162,18 @@ class Prediction(Bands):
         with np.errstate(all="ignore"):
             return mean_band(self._fit.family, eta, errors, df, alpha)
 
+    @np.errstate(all="ignore")
     def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
+        check_replicates(replicates)
         mean, errors, *ends = self._mean_band(alpha)
         if np.isinf(replicates):
             return np.array(ends)
         fit, (weights, trials) = self._fit, self._new.rows.collect(_weights_and_trials)
         if learned := fit.estimate.nuisance:
             weights = weights / learned.rule.relative_variance(learned.state, self._new.rows.whole(), mean)
-        forecast = Forecast(mean, errors, self._predictor[2], weights, trials, replicates)
-        return fit.family.prediction_limits(forecast, fit.measures, alpha)
+        scatter = _SCATTERS.setdefault(fit, Scatter(fit.covariance, fit.measures))
+        rows = self._new.rows.whole()
+        forecast = Forecast(
+            mean, errors, self._predictor[2], weights, trials, replicates, *scatter.at(rows, mean, replicates)
+        )
+        return fit.family.prediction_limits(forecast, scatter.noise, alpha)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.rows import LocalRows
-from nlinfer.data.frame import Data, Frame, PerRow, Table, as_frame
+from nlinfer.data.frame import Data, Frame, PerRow, Table, as_frame, spellings
 from nlinfer.errors import DataError, InputError, listing
+from nlinfer.samples.computed import can_compute, columns_needed, computed
 from nlinfer.samples.reader import Reader
 from nlinfer.samples.roles import ROLES
 from nlinfer.samples.specification import Arrays, frame_exog
@@ -44,19 +45,32 @@ def new_frame(data: Data, names: list[str], arrays: Arrays | None) -> Frame:
 
 
 def new_roles(sources: Mapping[str, str | None], columns: Any, per_row: Mapping[str, PerRow]) -> dict[str, Any]:
-    """Return the per-row arguments of new rows. One not given is the column that the fit used, if it is there."""
+    """Return the per-row arguments of new rows. One not given is the fit's column or expression, if it can be.
+
+    Failing that, the weights of a weighted fit are NaN: they are relative, so one is no better a guess than any other.
+    """
+    columns = spellings(columns)
     given = {role: value for role, value in per_row.items() if value is not None}
     for role in per_row:
-        if role not in given and sources.get(role) is not None and sources[role] in columns:
+        if role not in given and can_compute(sources.get(role), columns):
             given[role] = sources[role]
         if ROLES[role].moves_mean and (role in given) != (role in sources):
-            column = f", or include the column {sources[role]!r}" if sources.get(role) else ""
+            source = sources.get(role)
+            column = f", or include the column {listing(columns_needed(source, columns))}" if source else ""
             raise InputError(
                 f"the model has no {role}, so none can be given."
                 if role in given
                 else f"the model has an {role}, so a prediction needs one. Pass {role}={column}."
             )
+    if "weights" in per_row and "weights" in sources:
+        given.setdefault("weights", np.nan)
     return given
+
+
+def _new_weights(frame: Frame, weights: PerRow) -> PerRow:
+    """Return the weights of new rows, with NaN where an expression leaves the range in which it is a weight."""
+    values = computed(frame, "weights", weights)
+    return values if values is weights else np.where(values > 0, values, np.nan)
 
 
 @dataclass(frozen=True)
@@ -71,6 +85,8 @@ class NewRows:
     @classmethod
     def read(cls, reader: Reader, frame: Frame, roles: Mapping[str, Any]) -> NewRows:
         """Read a frame as a fit's own rows were read."""
+        if "weights" in roles:
+            roles = {**roles, "weights": _new_weights(frame, roles["weights"])}
         table, positions, _ = reader.table(frame, roles, fitting=False)
         return cls(LocalRows(reader.block(table, fitting=False)), table, positions, frame.index)
 

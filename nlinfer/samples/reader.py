@@ -16,6 +16,7 @@ from nlinfer.families.support import Support
 from nlinfer.formula.linear.design import Coded, Design
 from nlinfer.formula.linear.factors import Factor, Sweep, memorize
 from nlinfer.formula.linear.ordered import column_of
+from nlinfer.samples.computed import computed
 from nlinfer.samples.roles import ROLES, column_key
 
 
@@ -49,14 +50,17 @@ class Reader:
     def table(self, data: Data, per_row: Mapping[str, PerRow], fitting: bool = True) -> tuple[Table, Array | None, int]:
         """Return the usable rows, their positions (None for all), and how many were incomplete.
 
-        `per_row` maps the names of `ROLES`, and "subset", to their arguments.
+        `per_row` maps the names of `ROLES`, and "subset", to their arguments. Unless `fitting`, a row is usable
+        without an argument that does not move its mean, which is NaN there.
         """
         frame = as_frame(data)
         names = dict.fromkeys([*self.response.inputs, *self.design.inputs] if fitting else self.design.inputs)
         if lacking_ordered := [name for name in self.ordered if name in names and name not in frame.names]:
             frame = frame.assign({name: column_of(self.ordered[name], frame) for name in lacking_ordered})
         cleaned, absent = frame.read(names), {}
+        per_row = {role: computed(frame, role, value) for role, value in per_row.items()}
         roles = {column_key(role): value for role, value in per_row.items() if role != "subset"}
+        optional = {column_key(role.name) for role in ROLES.values() if not (fitting or role.moves_mean)}
         for name, value in (frame.sources(names) | roles).items():
             cleaned[name], absent[name] = frame.align(name.rstrip("="), value)
         gaps = {name: column.missing for name, column in cleaned.items() if column.missing is not None}
@@ -71,6 +75,8 @@ class Reader:
                 wanted &= (columns[name] != 0) | gaps.get(name, False)
         keep = wanted.copy()
         for name, missing in gaps.items():
+            if name in optional:
+                continue
             if fitting and self.missing == "raise":
                 problem = f"{name.rstrip('=')!r} is missing"
                 table.refuse(missing & wanted, None, problem, "Pass missing='drop' to leave such rows out.")
@@ -86,7 +92,9 @@ class Reader:
                 columns[name] = columns[name][positions]
             table = Table(columns, frame.index[positions], texts)
         for name, column in columns.items():
-            if column.dtype.kind == "f" and name not in finite:
+            if column.dtype.kind == "f" and name in optional:
+                columns[name] = np.where(np.isinf(column), np.nan, column)
+            elif column.dtype.kind == "f" and name not in finite:
                 table.refuse_infinite(name.rstrip("="), column)
         return table, positions, int(np.count_nonzero(wanted)) - len(table.index)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from nlinfer.core import Array
 from nlinfer.core.curves import Expression
-from nlinfer.core.linalg import weigh
+from nlinfer.core.linalg import diagonal, transpose, weigh
 from nlinfer.core.loss import Derivatives, Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.nuisance import Nuisance
@@ -21,6 +22,13 @@ from nlinfer.solvers.solve import solve
 _LEAST_STEP_WEIGHT = 0.2
 #: Each update starts from the last, and the alternation finishes whatever one leaves.
 _ITERATIONS, _TOLERANCE = 30, 1e-10
+#: With few residual degrees of freedom the likeliest power runs off to where the curve passes through its heaviest
+#: rows. Up to the first of these the power is its posterior mean instead, and from the second on the likeliest again.
+_FEW_DF, _AMPLE_DF = 10, 20
+#: The prior of that power. Most instruments lie between a constant spread, 0, and a constant CV, 1.
+_PRIOR_MEAN, _PRIOR_SD = 0.5, 0.5
+#: The powers over which the posterior is summed.
+_POWERS = np.linspace(-1.5, 2.5, 41)
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,23 @@ def _squares(mean: Mean, params: Array, unit: Array, block: Block) -> Block:
     squares = weigh((block.y - fitted) ** 2, block.weights)
     present = None if block.weights is None else 1.0 * (block.weights > 0)
     return Block(_batch_like(squares, block), _batch_like((fitted / unit)[:, None], block), present)
+
+
+def _posterior_power(mean: Mean, params: Array, block: Block) -> Array:
+    """Return each member's posterior mean of the power, from the restricted likelihood of the linearised curve."""
+    fitted, jacobian = mean.value_and_jacobian(params, block)
+    weights = np.broadcast_to(row_weights(block), fitted.shape)
+    present = weights > 0
+    log_size = np.where(present, np.log(np.abs(fitted)), 0)
+    # Centred, the logs of the variances sum to zero at every power, and drop out of the likelihood.
+    log_size -= (log_size.sum(-1) / present.sum(-1))[:, None]
+    roots = np.sqrt(weights) * np.exp(-_POWERS[:, None, None] * log_size)
+    columns = np.concatenate([jacobian + np.zeros((len(fitted), 1, 1)), (block.y - fitted)[:, None]], 1)
+    triangle = np.linalg.qr(transpose(np.nan_to_num(roots[:, :, None] * columns)), mode="r")
+    logs = np.log(np.maximum(np.abs(diagonal(triangle)), 1e-300))
+    log_likelihood = -logs[..., :-1].sum(-1) - (present.sum(-1) - mean.size) * logs[..., -1]
+    log_posterior = log_likelihood - ((_POWERS[:, None] - _PRIOR_MEAN) / _PRIOR_SD) ** 2 / 2
+    return _POWERS @ special.softmax(log_posterior, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +113,21 @@ class VarianceFunction(Nuisance):
             rows = problem.rows.transform(partial(_squares, problem.mean, params, state[:, :1]))
             regression = Problem(self.curve, _LogVariance(), rows, self.bounds)
             state[:, 1:] = solve(regression, state[:, 1:], _ITERATIONS, _TOLERANCE).params
+        if self.relative and self.curve.size == 2:
+            state[:, -1] = self._steadied(problem, params, state[:, -1])
         return state
+
+    def _steadied(self, problem: Problem, params: Array, likeliest: Array) -> Array:
+        """Return the power, moved from the `likeliest` to its posterior mean in members that have few rows."""
+        df = problem.rows.sizes - problem.mean.size
+        fraction = np.clip((_AMPLE_DF - df) / (_AMPLE_DF - _FEW_DF), 0, 1)
+        few = np.flatnonzero((fraction > 0) & (df > 0))
+        if not len(few):
+            return likeliest
+        rows, power = problem.rows.members(few), likeliest.copy()
+        posterior = _posterior_power(problem.mean, params[few], rows.sample(rows.count).whole())
+        power[few] = fraction[few] * posterior + (1 - fraction[few]) * likeliest[few]
+        return power
 
     def _at(self, state: Array, mean: Array) -> Array:
         """Return the variance over the scale, ``(batch, m)``."""
