@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
+import pandas as pd
+
+from nlinfer.core.problem import Problem
 from nlinfer.data.frame import Data, PerRow
-from nlinfer.errors import DataError, EstimationWarning, check_positive, warn
+from nlinfer.errors import DataError, EstimationWarning, InputError, check_positive, warn
 from nlinfer.families.gaussian import Gaussian, SqrtGaussian
 from nlinfer.families.links import SignedSqrt
 from nlinfer.inference.estimate import Estimate
+from nlinfer.models.fitted_bound import SqrtMean, best_start, describe, with_curvature
 from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
+from nlinfer.models.solving import Start
+from nlinfer.report.equation import linear_predictor
+from nlinfer.solvers import methods
+from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.methods import SolverOptions
 
 
 class OLS(Model):
@@ -47,7 +57,8 @@ def ols(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     weights : str, Series or array, optional
-        Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+        Inverse variances, which multiply each row's loss. A row of weight zero is absent. Text is a column's name,
+        or an expression such as ``"1 / x**2"``, which the limits of new rows then follow.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -86,10 +97,22 @@ class OLSSqrt(Model):
     """
 
     title = "Square-Root Least Squares"
+    summarizes_effects = True  # far from zero its coefficients are well above the slopes that they seem to be
 
     def _build(
-        self, inputs: Inputs, rows: RowOptions, *, bound: float | None = None, alpha: float | None = None
+        self,
+        inputs: Inputs,
+        rows: RowOptions,
+        *,
+        bound: float | Literal["fit"] | None = None,
+        alpha: float | None = None,
     ) -> None:
+        fitted = isinstance(bound, str)
+        if fitted and bound != "fit":
+            raise InputError(f"bound must be a positive number or 'fit'; got {bound!r}.")
+        if fitted and alpha is not None:
+            raise InputError("with bound='fit', alpha is 2 / Y, so that ols is the limit. Leave out alpha.")
+        bound = None if isinstance(bound, str) else bound
         check_positive("bound", bound)
         check_positive("alpha", alpha)
         self._build_linear(inputs, rows, Gaussian())
@@ -98,6 +121,9 @@ class OLSSqrt(Model):
             raise DataError(
                 f"the response {self.endog_names!r} is zero in every row, so it sets no bound. Check the column."
             )
+        if fitted:
+            self._fit_bound(largest)
+            return
         self.bound = float(bound or largest)
         self.alpha = float(alpha or 2 / self.bound)
         self.convex = self.bound >= largest
@@ -108,10 +134,36 @@ class OLSSqrt(Model):
                 EstimationWarning,
             )
 
+    def _fit_bound(self, largest: float) -> None:
+        """Add the curvature as a last parameter. `bound` and `alpha` are then not known until the model is fitted."""
+        name, size = "curvature", len(self.exog_names)
+        while name in self.exog_names or name in self.terms:
+            name += "_"
+        self.exog_names, self.terms = [*self.exog_names, name], {**self.terms, name: slice(size, size + 1)}
+        self.bound = self.alpha = float("nan")
+        self.problem = with_curvature(self.problem, largest)
+
+    def _optimum(self, problem: Problem, start_params: Start, options: SolverOptions) -> tuple[Solution, list[str]]:
+        if isinstance(problem.mean, SqrtMean) and start_params is None:
+            return methods.run(problem, best_start(problem, problem.mean), options), []
+        return super()._optimum(problem, start_params, options)
+
+    def _predictor_text(self, params: pd.Series) -> str:
+        mean = self.problem.mean
+        if not isinstance(mean, SqrtMean):
+            return super()._predictor_text(params)
+        predictor, curvature = linear_predictor(params.iloc[:-1]), params.iloc[-1]
+        bound = mean.largest / curvature if curvature else None
+        return SignedSqrt(bound, 2 / bound).equation(predictor) if bound else predictor
+
     def facts(self) -> dict[str, object]:
+        if isinstance(self.problem.mean, SqrtMean):
+            return {"Y (bound)": "fitted", "alpha": "2 / Y", "Convex": "at each Y"}
         return {"Y (bound)": self.bound, "alpha": self.alpha, "Convex": "yes" if self.convex else "NO"}
 
     def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
+        if isinstance(self.problem.mean, SqrtMean):
+            return [describe(estimate.params[0, -1], self.problem.mean.largest)]
         return [
             "Every |y| is within Y, so the optimum is global."
             if self.convex
@@ -125,7 +177,7 @@ def ols_sqrt(
     formula: str,
     data: Data,
     *,
-    bound: float | None = None,
+    bound: float | Literal["fit"] | None = None,
     alpha: float | None = None,
     weights: PerRow = None,
     subset: PerRow = None,
@@ -140,13 +192,15 @@ def ols_sqrt(
     formula : str
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
-    bound : float, optional
+    bound : float or "fit", optional
         Y. By default ``max|y|``, the most curved link that keeps the guarantee. Coefficients are defined
-        at a given Y, so set it to compare data sets.
+        at a given Y, so set it to compare data sets. "fit" takes the best Y at or above ``max|y|``. It adds the
+        parameter "curvature", ``max|y| / Y``, which is zero where `ols` fits best.
     alpha : float, optional
         Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
     weights : str, Series or array, optional
-        Inverse variances, which multiply each row's loss. A row of weight zero is absent.
+        Inverse variances, which multiply each row's loss. A row of weight zero is absent. Text is a column's name,
+        or an expression such as ``"1 / x**2"``, which the limits of new rows then follow.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}

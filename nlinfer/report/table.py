@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from string import ascii_lowercase
 from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
+from nlinfer.core import Array
+from nlinfer.core.rows import Block
 from nlinfer.errors import InputError, check_choice, check_fraction, listing
 from nlinfer.report import numbers
 from nlinfer.report.layout import Document, Grid
@@ -16,6 +19,8 @@ from nlinfer.report.summary import MEASURES, measure_texts
 
 _COLUMNS = ["estimate", "std_error", "pvalue", "ci_lower", "ci_upper"]
 _STARS = (0.1, 0.05, 0.01)
+#: The labels of the measures that compare only between fits of the same responses.
+_LIKELIHOODS = [MEASURES[name][0] for name in ("llf", "aic", "bic")]
 
 
 class Comparison(Document):
@@ -141,6 +146,46 @@ def _statistics(fits: list[Tabulated], stats: Sequence[str] | None, rows: Mappin
     return lines
 
 
+def _response_sums(block: Block) -> tuple[Array]:
+    y = block.y
+    return (np.array([len(y), np.abs(y).sum(), np.maximum(y, 0).sum(), y @ y]),)
+
+
+def _likelihood_classes(fits: list[Tabulated]) -> list[int]:
+    """Number the fits alike where their likelihoods compare: those of the same values, as counts or as measurements."""
+    known: list[Array] = []
+    classes = []
+    for fit in fits:
+        support = fit.model.family.support
+        # Sums tell responses apart in any order of the rows, and under any name.
+        signature = np.r_[support.bounded and support.closed, fit.model.problem.rows.reduce(_response_sums)[0]]
+        same = [i for i, other in enumerate(known) if np.allclose(signature, other, rtol=1e-10, atol=0)]
+        classes.append(same[0] if same else len(known))
+        known += [] if same else [signature]
+    return classes
+
+
+def _mark_likelihoods(fits: list[Tabulated], lines: list[list[str]]) -> tuple[list[list[str]], list[str]]:
+    """Return the statistics with a letter after each criterion, and a note, if some of them do not compare."""
+    criteria = [line for line in lines if line[0] in _LIKELIHOODS]
+    shown = [i for i in range(len(fits)) if any(line[i + 1] for line in criteria)]
+    classes = dict(zip(shown, _likelihood_classes([fits[i] for i in shown]), strict=True)) if len(shown) > 1 else {}
+    if len(set(classes.values())) < 2:
+        return lines, []
+
+    def marked(i: int, cell: str) -> str:
+        rounds, place = divmod(classes.get(i, 0), len(ascii_lowercase))
+        return cell and f"{cell} ({ascii_lowercase[place] * (rounds + 1)})"
+
+    lines = [
+        [line[0], *(marked(*pair) for pair in enumerate(line[1:]))] if line in criteria else line for line in lines
+    ]
+    names = ", ".join(line[0] for line in criteria)
+    return lines, [
+        f"{names}: compare only within a letter. The fits differ in response, in rows, or in taking it as counts."
+    ]
+
+
 def _notes(fits: dict[str, Tabulated], exps: list[bool], show: str | None, stars: bool, alpha: float) -> list[str]:
     responses = {fit.model.endog_names for fit in fits.values()}
     notes = [f"Dep. Variable: {responses.pop()}."] if len(responses) == 1 else []
@@ -209,7 +254,7 @@ def table(
     stats : list of str, optional
         Any of "nobs", "df_model", "df_resid", "cov_type", "rsquared", "rsquared_adj", "objective", "llf", "aic"
         and "bic". By default "nobs", "rsquared", "aic" and "cov_type", after the responses and the kinds of
-        model where those differ.
+        model where those differ. Likelihoods and criteria that do not all compare get a letter for each set that does.
     rows : dict, optional
         Further rows by label: a value for each fit, or a function of a fit.
     title : str
@@ -259,6 +304,7 @@ def table(
         numeric.append(pd.concat([frame.reindex(order) for frame in frames], axis=1, keys=list(named)))
 
     statistics = _statistics(fits, stats, rows or {})
-    grid = Grid(["", *named], [*sections, statistics], "l" + "c" * len(fits))
-    notes = [*_notes(named, exps, show, stars, alpha), *([notes] if isinstance(notes, str) else notes)]
-    return Comparison(title, grid, notes, pd.concat(numeric).rename(index=labels), statistics)
+    marked, cautions = _mark_likelihoods(fits, statistics)
+    grid = Grid(["", *named], [*sections, marked], "l" + "c" * len(fits))
+    notes = [*_notes(named, exps, show, stars, alpha), *cautions, *([notes] if isinstance(notes, str) else notes)]
+    return Comparison(title, grid, notes, pd.concat(numeric).rename(index=labels), marked)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.data.columns import Column, clean
 from nlinfer.data.frame import Table
@@ -43,6 +45,10 @@ class ReferenceGrid:
         factors = self._reader.design.factors.values()
         return [factor.levels for factor in factors if name in factor.inputs and factor.levels is not None]
 
+    def enters_bare(self, name: str) -> bool:
+        """Whether no factor of the design transforms a variable."""
+        return all(factor.code is None for factor in self._reader.design.factors.values() if name in factor.inputs)
+
     def distinct(self, name: str) -> list[Any]:
         """Return a variable's observed values, in order."""
         return pd.Series(self.observed[name]).drop_duplicates().sort_values().tolist()
@@ -70,6 +76,13 @@ class ReferenceGrid:
     def current(self, name: str) -> Column:
         """Return a variable as it is now held, or as it was observed."""
         return self._columns[name]
+
+    def take(self, positions: Array) -> ReferenceGrid:
+        """Return the grid of some rows. Its levels and observed values are still those of all."""
+        grid = copy.copy(self)
+        grid._columns = {name: column[positions] for name, column in self._columns.items()}
+        grid._index = self._index[positions]
+        return grid
 
     def block(self, changes: Mapping[str, Column] | None = None) -> Block:
         """Return the rows as arrays, with any further `changes` to their columns."""

@@ -51,13 +51,19 @@ def dots(count: int) -> dict[str, Any]:
     return {"s": size, "alpha": opacity, "linewidths": 0}
 
 
+def new_figure(width: float, height: float) -> Figure:
+    """Return an empty figure of this many inches."""
+    pyplot = require("matplotlib.pyplot", "plot")
+    from nlinfer.report.plots import notebook
+
+    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=notebook.Figure)
+
+
 def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.6, 2.9)) -> tuple[Figure, list[Axes]]:
     """Return a new figure and its `count` panels, each of `size` inches, in rows of up to `columns`."""
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
-    figure = require("matplotlib.pyplot", "plot").figure(
-        figsize=(size[0] * columns, size[1] * rows), layout="constrained"
-    )
+    figure = new_figure(size[0] * columns, size[1] * rows)
     made = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for ax in made:
         ax.spines[["top", "right"]].set_visible(False)
@@ -70,6 +76,19 @@ def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.2)) -> tupl
         _, (ax,) = panels(1, size=size)
     figure: Any = ax.figure
     return figure, ax
+
+
+def axes_with_strip(ax: Axes | None = None) -> tuple[Figure, Axes, Axes]:
+    """Return as `axes` does, and a low panel beneath that shares its x axis."""
+    if ax is None:
+        ax, strip = new_figure(6.4, 5.2).subplots(2, sharex=True, height_ratios=[4, 1])
+    else:
+        divider = require("mpl_toolkits.axes_grid1", "plot").make_axes_locatable(ax)
+        strip = divider.append_axes("bottom", "25%", pad=0.1, sharex=ax)
+        ax.tick_params(labelbottom=False)
+    for panel in (ax, strip):
+        panel.spines[["top", "right"]].set_visible(False)
+    return *axes(ax), strip
 
 
 def panels_for(names: Collection[object], ax: Any = None) -> tuple[Figure, list[Axes]]:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+#: A band may take the axis this many times the height of the data beyond them. The rest is out of view.
+_MOST_OVERHANG = 1.0
+
 
 def _settings(values: Mapping[str, Any]) -> str:
     shown = [f"{name} = {numbers.fact(value)}" for name, value in values.items()]
@@ -44,6 +47,27 @@ def _draw_means(ax: Axes, x: Array, curve: pd.DataFrame, index: int, label: str 
         ax.vlines(x, curve["obs_ci_lower"], curve["obs_ci_upper"], color=color, linewidth=7, alpha=0.18)
 
 
+def _draw_components(ax: Axes, x: Array, parts: list[tuple[str, Array]], index: int, alone: bool) -> None:
+    """Draw a sum's parts: in colours of their own beside a curve that is `alone`, and otherwise in its colour."""
+    for i, (name, values) in enumerate(parts, 1):
+        color = canvas.color(index + i * alone)
+        ax.plot(x, values, color=color, linestyle="--", linewidth=1, label=name if alone else None)
+
+
+def _keep_in_view(ax: Axes, before: Array, essential: Array, curves: list[pd.DataFrame]) -> bool:
+    """Fit the axis to the `essential` heights, and to what it held `before`. Say whether that cuts the `curves`."""
+    essential = essential[np.isfinite(essential)]
+    margin = _MOST_OVERHANG * np.ptp(essential)
+    low, high = essential.min() - margin, essential.max() + margin
+    heights = np.concatenate([curve.to_numpy().ravel() for curve in curves])
+    if not margin or not ((heights < low) | (heights > high)).any():
+        return False
+    wanted = np.r_[essential, heights.clip(low, high), before[np.isfinite(before)]]
+    ax.dataLim.intervaly = np.nanmin(wanted), np.nanmax(wanted)
+    ax.autoscale_view()
+    return True
+
+
 def _label_axis(ax: Axes, levels: list[Any]) -> None:
     labels = [numbers.fact(level) for level in levels]
     crowded = len(labels) * (max(map(len, labels)) + 1) > 70
@@ -51,7 +75,7 @@ def _label_axis(ax: Axes, levels: list[Any]) -> None:
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def _caption(view: PlotData, interval: str | None, alpha: float, shown: int) -> str:
+def _caption(view: PlotData, interval: str | None, alpha: float, shown: int, cut: bool) -> str:
     """Say what the bands are, what was held still, and what was left out."""
     notes = []
     if interval == "confidence":
@@ -59,6 +83,8 @@ def _caption(view: PlotData, interval: str | None, alpha: float, shown: int) -> 
     if interval == "prediction":
         new_row = f" (for {_settings(view.new_row)})" if view.new_row else ""
         notes.append(f"{numbers.percent(alpha)} confidence and prediction intervals{new_row}.")
+    if cut:
+        notes.append("The bands go on beyond the axis.")
     if view.held:
         notes.append(f"Held at {_settings(view.held)}.")
     if shown < len(view.y):
@@ -77,6 +103,8 @@ def plot_fit(
     logx: bool = False,
     label: str | None = None,
     points: bool = True,
+    components: bool = False,
+    residuals: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the data, the fitted mean and its pointwise bands.
@@ -89,8 +117,8 @@ def plot_fit(
     x : str, optional
         The column on the horizontal axis. By default, the model's first continuous one.
     by : str or False, optional
-        A column whose levels each get a curve; a continuous one gets three. By default, the model's first
-        factor of up to eight levels.
+        A column whose levels each get a curve; one with many values gets three. By default, the
+        model's first factor of up to eight levels.
     at : dict, optional
         Values for other regressors. Those not named are held at their median or their commonest level.
     interval : {"confidence", "prediction", None}
@@ -103,6 +131,10 @@ def plot_fit(
         The fit's name in the legend, for several fits on one `ax`.
     points : bool
         Whether to draw the data.
+    components : bool
+        Also draw each term of a mean that is a sum, such as a spectrum's peaks and its baseline.
+    residuals : bool
+        Add a strip of the residuals beneath.
     ax : matplotlib Axes, optional
 
     Returns
@@ -132,7 +164,10 @@ def plot_fit(
     if prediction and "obs_ci_lower" not in curves[0]:
         raise InputError("this kind of fit has no prediction intervals. Leave out interval=.")
 
-    figure, ax = canvas.axes(ax)
+    parts = [view.components(*pair) for pair in zip(view.groups, grids, strict=True)] if components else []
+
+    figure, ax, strip = canvas.axes_with_strip(ax) if residuals else (*canvas.axes(ax), None)
+    before = ax.dataLim.intervaly.copy()
     places = pd.Index(levels).get_indexer(values) if levels else values.to_numpy(float)
     shown, first = points_to_draw(places, view.y), len(ax.lines)
     # On an axis of labels, each group has a slot of this width, over which its points are spread.
@@ -140,25 +175,38 @@ def plot_fit(
     places, y = places[shown] + slot * np.random.default_rng(0).uniform(-0.3, 0.3, len(shown)), view.y[shown]
     dots: dict[str, Any] = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = view.by is not None and view.levels[view.by] is not None
-    if points and not grouped:
-        ax.scatter(places, y, color=canvas.GREY, **dots)
+    scatters = [(ax, y)] * points + ([] if strip is None else [(strip, view.residuals()[shown])])
+    for panel, heights in () if grouped else scatters:
+        panel.scatter(places, heights, color=canvas.GREY, **dots)
     for i, (group, grid, curve) in enumerate(zip(view.groups, grids, curves, strict=True)):
         shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
-        if points and grouped:
-            own = view.members(group)[shown]
-            ax.scatter(places[own] + shift, y[own], color=canvas.color(series), marker=canvas.marker(series), **dots)
+        for panel, heights in scatters if grouped else ():
+            own, style = view.members(group)[shown], {"color": canvas.color(series), "marker": canvas.marker(series)}
+            panel.scatter(places[own] + shift, heights[own], **(dots | style))
         if levels:
             _draw_means(ax, np.arange(len(levels)) + shift, curve, series, name, prediction)
         else:
             _draw_curve(ax, grid, curve, series, name, prediction)
+    for i, own_parts in enumerate(parts):
+        _draw_components(ax, grids[i], own_parts, first + i, alone=len(parts) == 1)
     if levels:
-        _label_axis(ax, levels)
+        _label_axis(strip or ax, levels)
     if logx:
         canvas.log_scale(ax, values)
-    caption = _caption(view, interval if "mean_ci_lower" in curves[0] else None, alpha, len(shown))
+    # Between the data a curve may swing as widely as its band, so it must show only where there are some.
+    means = [
+        curve["mean"] if levels else np.interp(places, grid, curve["mean"])
+        for grid, curve in zip(grids, curves, strict=True)
+    ]
+    essential = np.concatenate([view.y, *means, *(heights for own in parts for _, heights in own)])
+    cut = _keep_in_view(ax, before, essential, curves)
+    caption = _caption(view, interval if "mean_ci_lower" in curves[0] else None, alpha, len(shown), cut)
     inches = ax.get_position().width * figure.get_figwidth()
     ax.set_title(textwrap.fill(caption, int(16 * inches)), loc="left", fontsize="small", parse_math=False)
-    canvas.label(ax, view.x, view.response)
+    canvas.label(ax, "" if strip else view.x, view.response)
+    if strip:
+        canvas.reference(strip)
+        canvas.label(strip, view.x, "Residual")
     canvas.legend(ax, view.by, **(canvas.BESIDE if levels or len(curves) > 6 else {}))
     return figure

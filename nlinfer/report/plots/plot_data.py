@@ -10,13 +10,22 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.errors import InputError, check_choice
+from nlinfer.report.plots.components import components
 from nlinfer.report.protocols import Predicting
+from nlinfer.samples.computed import as_operand, can_compute
 from nlinfer.samples.grid import ReferenceGrid, lower_quantile
 from nlinfer.samples.roles import ROLES, column_key
 
 _MOST_GROUPS = 8
 _MOST_POINTS = 5000
 _CELLS = 100
+#: A number that takes up to this many values, each in `_REPLICATES` rows on average, was set by design.
+_MOST_SETTINGS, _REPLICATES = 24, 4
+#: A curve's chords are cut until they miss it by less than this fraction of its height, about a pixel.
+_PIXEL = 2e-3
+#: They are cut at the golden section, which no period of the curve can keep in step with.
+_GOLDEN = 0.381966
+_MOST_CUTS, _MOST_VERTICES = 12, 50_000
 
 
 def points_to_draw(x: Array, y: Array) -> Array:
@@ -32,6 +41,13 @@ def points_to_draw(x: Array, y: Array) -> Array:
 def _levels(grid: ReferenceGrid, name: str) -> list[Any] | None:
     """Return the values of a variable that the model takes as labels, or that has only two; otherwise None."""
     return grid.levels(name) or (grid.distinct(name) if len(pd.unique(grid.observed[name])) <= 2 else None)
+
+
+def _settings(grid: ReferenceGrid, name: str) -> list[Any] | None:
+    """Return the values of a continuous variable, if they are few enough to have a curve each."""
+    count = len(pd.unique(grid.observed[name]))
+    few = count <= _MOST_GROUPS or count <= min(_MOST_SETTINGS, len(grid) / _REPLICATES)
+    return grid.distinct(name) if few else None
 
 
 class PlotData:
@@ -65,14 +81,19 @@ class PlotData:
         for name in at:
             check_choice("regressor in at=", name, grid.variables)
         self.x, self.by = self._choose([name for name in varying if name not in at], x, by)
+        if self.by is not None and self.levels[self.by] is None:
+            self.levels[self.by] = _settings(grid, self.by)
         self._typical = {name: at[name] if name in at else self._typical_value(name) for name in grid.variables}
         self.held = {name: self._typical[name] for name in varying if name not in (self.x, self.by)}
         self._per_row = {role: lower_quantile(columns[column_key(role)]) for role in ROLES if role in sample.sources}
+        if can_compute(sample.sources.get("weights"), grid.variables):  # then each point of the curve has its own
+            del self._per_row["weights"]
         names = {role: name or role for role, name in sample.sources.items()}
         if "offset" in names:
             self.held[names["offset"]] = self._per_row["offset"]
-        self.y = sample.series(lambda block: block.y).to_numpy() / columns.get(column_key("exposure"), 1)
-        denominators = [names[role] for role in ("exposure", "trials") if role in names]
+        self._exposure = columns.get(column_key("exposure"), 1)
+        self.y = sample.series(lambda block: block.y).to_numpy() / self._exposure
+        denominators = [as_operand(names[role]) for role in ("exposure", "trials") if role in names]
         self.response = " / ".join([results.model.endog_names, *denominators])
         #: What a prediction band takes a new row to have.
         self.new_row = {names[role]: value for role, value in self._per_row.items() if role != "offset"}
@@ -118,12 +139,51 @@ class PlotData:
         positive = values[values > 0].min() if low >= 0 else high
         if high > 20 * positive > 0:
             steps = [np.linspace(low, positive, 10), np.geomspace(positive, high, 70), np.linspace(low, high, 70)]
-            return np.unique(np.concatenate(steps))
-        return np.linspace(low, high, 150)
+            return self._refined(group, np.unique(np.concatenate(steps)), values)
+        return self._refined(group, np.linspace(low, high, 150), values)
+
+    def _refined(self, group: Any, grid: Array, observed: Array) -> Array:
+        """Add points to `grid` wherever its chords would miss a cycle or a narrow peak of the curve."""
+
+        def mean(values: Array) -> Array:
+            return self.curve(group, values, None, False)["mean"].to_numpy()
+
+        observed = np.unique(observed)
+        observed = observed[:: len(observed) // _MOST_POINTS + 1]
+        heights = mean(grid)
+        trials = np.r_[observed, grid[:-1] + _GOLDEN * np.diff(grid)]
+        for _ in range(_MOST_CUTS):
+            found = mean(trials)
+            finite = np.r_[heights, found][np.isfinite(np.r_[heights, found])]
+            with np.errstate(invalid="ignore"):
+                missed = np.abs(found - np.interp(trials, grid, heights)) > _PIXEL * np.ptp(
+                    finite if len(finite) else 0
+                )
+            if not missed.any() or len(grid) > _MOST_VERTICES:
+                break
+            grid, first = np.unique(np.r_[grid, trials[missed]], return_index=True)
+            heights = np.r_[heights, found[missed]][first]
+            trials = grid[:-1] + _GOLDEN * np.diff(grid)
+        return grid
+
+    def _new_rows(self, group: Any, grid: Any) -> pd.DataFrame:
+        return pd.DataFrame({**self._typical, self.x: grid, **({} if self.by is None else {self.by: group})})
+
+    def components(self, group: Any, grid: Any) -> list[tuple[str, Array]]:
+        """Return the named parts of the mean along `grid`."""
+        results: Any = self._results
+        if not hasattr(results, "estimate") or self.levels[self.x]:
+            raise InputError("components need a continuous x and an unpenalised parametric fit. Leave out components=.")
+        new = results.model.sample.new_rows(self._new_rows(group, grid), self._per_row)
+        return components(results.model, results.estimate, new.rows.whole())
+
+    def residuals(self) -> Array:
+        """Return each row's response less its own fitted mean, on the scale of `y`."""
+        return self.y - self._results.predict().to_numpy() / self._exposure
 
     def curve(self, group: Any, grid: Any, alpha: float | None, prediction: bool) -> pd.DataFrame:
         """Return the mean along `grid` on the scale of `y`, with ``1 - alpha`` bands if the fit has them."""
-        new = pd.DataFrame({**self._typical, self.x: grid, **({} if self.by is None else {self.by: group})})
+        new = self._new_rows(group, grid)
         if alpha is not None and hasattr(self._results, "get_prediction"):
             bands = self._results.get_prediction(new, **self._per_row)
             frame = bands.predicted_mean.to_frame("mean")
