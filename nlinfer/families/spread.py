@@ -98,8 +98,10 @@ class SpreadRule(ABC):
         """Return the spread that the residuals show, or None if one dispersion serves."""
 
 
-def _power_of_mean(edge: float, power: Array, mean: Array) -> Array:
-    return np.maximum(mean / edge, 0) ** (2 * power)
+def _power_of_mean(inner: float, outer: float, power: Array, mean: Array) -> Array:
+    # Beyond the data it grows no faster than the mean, and stops halfway to zero, where it would be infinite.
+    ratio = np.maximum(mean / outer, inner / outer / 2)
+    return ratio ** (2 * np.where(ratio > 1, np.minimum(power, 1), power))
 
 
 def _straight(quiet: float, noisy: float, ratio: Array, mean: Array) -> Array:
@@ -121,15 +123,15 @@ class MeanTrend(SpreadRule):
 
     def _shapes(self, low: float, high: float) -> list[tuple[Callable[..., Array], Array]]:
         """Return each kind of curve, with the values of its parameter to try."""
-        edge = max(low, high, key=abs)
+        inner, outer = sorted((low, high), key=abs)
         shapes: list[tuple[Callable[..., Array], Array]] = [
             (partial(_straight, low, high), _RATIOS),
             (partial(_straight, high, low), _RATIOS),
             (partial(_exponential, low, high), _RATIOS),
             (partial(_exponential, high, low), _RATIOS),
-            (partial(_constant_plus_proportional, edge), _RATIOS),
+            (partial(_constant_plus_proportional, outer), _RATIOS),
         ]
-        return [*shapes, (partial(_power_of_mean, edge), _POWERS)] if low > 0 or high < 0 else shapes
+        return [*shapes, (partial(_power_of_mean, inner, outer), _POWERS)] if low > 0 or high < 0 else shapes
 
     def _misfit(self, table: ResidualTable, variances: Array) -> Array:
         """Return minus the log pseudo-likelihood of a row, at the best multiple of each curve of `variances`."""

@@ -57,7 +57,7 @@ class ColumnExpression:
         def set_aside(match: re.Match[str]) -> str:
             if match[1] is None:
                 return match[0]
-            name = f"comparison {len(tests) + 1}"
+            name = match[0].replace("`", '"')
             tests[name] = _LabelTest(match[1].strip("`"), match[2] == "==", match[3][1:-1])
             return f"`{name}`"
 
@@ -69,7 +69,9 @@ class ColumnExpression:
         try:
             expression = cls.parse(text, columns)
         except FormulaError as error:
-            raise DataError(f"{unknown_name(text, columns)} Nor is {role} an expression: {error}") from None
+            reason = str(error).partition(" To let a parameter")[0]  # that advice is for curves
+            hint = " Join conditions as in (x > 0) & (g == 'a')." if re.search(r"\b(and|or)\b|[&|]", text) else ""
+            raise DataError(f"{unknown_name(text, columns)} Nor is {role} an expression: {reason}{hint}") from None
         for name in expression.inputs:
             if name not in columns:
                 raise DataError(("" if name == text else f"in {role}={text!r}, ") + unknown_name(name, columns))

@@ -10,7 +10,7 @@ from scipy import special
 
 from nlinfer.core import Array
 from nlinfer.core.curves import Expression
-from nlinfer.core.linalg import diagonal, transpose, weigh
+from nlinfer.core.linalg import diagonal, qr_factor, transpose, weigh
 from nlinfer.core.loss import Derivatives, Loss
 from nlinfer.core.means import Mean
 from nlinfer.core.nuisance import Nuisance
@@ -24,11 +24,14 @@ _LEAST_STEP_WEIGHT = 0.2
 _ITERATIONS, _TOLERANCE = 30, 1e-10
 #: With few residual degrees of freedom the likeliest power runs off to where the curve passes through its heaviest
 #: rows. Up to the first of these the power is its posterior mean instead, and from the second on the likeliest again.
-_FEW_DF, _AMPLE_DF = 10, 20
+_FEW_DF, _AMPLE_DF = 8, 12
 #: The prior of that power. Most instruments lie between a constant spread, 0, and a constant CV, 1.
-_PRIOR_MEAN, _PRIOR_SD = 0.5, 0.5
+#: These four were chosen in tests/benchmarks/levels_predictions.py.
+_PRIOR_MEAN, _PRIOR_SD = 0.6, 0.5
 #: The powers over which the posterior is summed.
 _POWERS = np.linspace(-1.5, 2.5, 41)
+#: A singular value below this fraction of the first is rounding, which must not move the posterior from round to round.
+_DEPENDENT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,14 @@ def _squares(mean: Mean, params: Array, unit: Array, block: Block) -> Block:
     return Block(_batch_like(squares, block), _batch_like((fitted / unit)[:, None], block), present)
 
 
+def _column_basis(jacobian: Array) -> tuple[Array, Array]:
+    """Return orthonormal columns that span a Jacobian's, ``(batch, m, p)``, and mark those that are not zero."""
+    columns = transpose(np.nan_to_num(jacobian / np.abs(jacobian).max(-1, keepdims=True)))
+    basis, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    spanned = lengths > _DEPENDENT * lengths[:, :1]
+    return basis * spanned[:, None], spanned
+
+
 def _posterior_power(mean: Mean, params: Array, block: Block) -> Array:
     """Return each member's posterior mean of the power, from the restricted likelihood of the linearised curve."""
     fitted, jacobian = mean.value_and_jacobian(params, block)
@@ -71,11 +82,14 @@ def _posterior_power(mean: Mean, params: Array, block: Block) -> Array:
     log_size = np.where(present, np.log(np.abs(fitted)), 0)
     # Centred, the logs of the variances sum to zero at every power, and drop out of the likelihood.
     log_size -= (log_size.sum(-1) / present.sum(-1))[:, None]
-    roots = np.sqrt(weights) * np.exp(-_POWERS[:, None, None] * log_size)
-    columns = np.concatenate([jacobian + np.zeros((len(fitted), 1, 1)), (block.y - fitted)[:, None]], 1)
-    triangle = np.linalg.qr(transpose(np.nan_to_num(roots[:, :, None] * columns)), mode="r")
+    basis, spanned = _column_basis(jacobian * np.sqrt(weights)[:, None])
+    columns = np.concatenate([basis, ((block.y - fitted) * np.sqrt(weights))[..., None]], -1)
+    scaled = np.nan_to_num(columns * np.exp(-_POWERS[:, None, None] * log_size)[..., None])
+    # A column that was dropped gets a row to itself, so that it takes no part of the residuals.
+    fillers = np.eye(mean.size, mean.size + 1) * ~spanned[..., None]
+    triangle = qr_factor(np.concatenate([scaled, np.broadcast_to(fillers, (len(_POWERS), *fillers.shape))], -2))
     logs = np.log(np.maximum(np.abs(diagonal(triangle)), 1e-300))
-    log_likelihood = -logs[..., :-1].sum(-1) - (present.sum(-1) - mean.size) * logs[..., -1]
+    log_likelihood = -logs[..., :-1].sum(-1) - (present.sum(-1) - spanned.sum(-1)) * logs[..., -1]
     log_posterior = log_likelihood - ((_POWERS[:, None] - _PRIOR_MEAN) / _PRIOR_SD) ** 2 / 2
     return _POWERS @ special.softmax(log_posterior, axis=0)
 
