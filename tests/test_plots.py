@@ -178,6 +178,69 @@ def test_bad_options_leave_no_figure_open(frame, options, message):
     assert not plt.get_fignums()
 
 
+def test_every_cycle_and_a_narrow_peak_are_drawn():
+    t = np.linspace(0, 1, 2000)
+    noise = np.random.default_rng(0).normal(0, 0.01, len(t))
+    # The wave has one cycle to each cell of an even grid of 150 points.
+    for text, truth in (
+        ("sin(2 * pi * 149 * t)", np.sin(2 * np.pi * 149 * t)),
+        ("exp(-(2000 * (t - 0.4012))**2)", np.exp(-((2000 * (t - 0.4012)) ** 2))),
+    ):
+        res = nlinfer.nls(f"y ~ a * {text} + b * t", {"t": t, "y": truth + t + noise}).fit()
+        np.testing.assert_allclose(np.interp(t, *res.plot().axes[0].lines[0].get_data()), res.fittedvalues, atol=0.03)
+
+
+def test_each_setting_of_a_numeric_by_has_its_curve_and_points(frame):
+    data = frame.assign(dose=np.arange(len(frame)) % 10 * 0.5)
+    (ax,) = nlinfer.ols("y ~ x + dose", data).fit().plot("x", by="dose").axes
+    assert list(map(float, legend(ax))) == sorted(set(data.dose))
+    assert len(points(ax)) == len(data)
+
+
+def test_the_data_stay_in_view_beside_a_huge_band():
+    data = {"x": np.r_[np.linspace(0, 1, 8), 5], "y": np.random.default_rng(0).normal(size=9)}
+    (ax,) = nlinfer.ols("y ~ poly(x, degree=5)", data).fit(cov_type="nonrobust").plot().axes
+    low, high = ax.get_ylim()
+    assert np.ptp(bands(ax)[0]) > 100 * np.ptp(data["y"])
+    assert low < data["y"].min() < data["y"].max() < high < low + 4 * np.ptp(data["y"])
+    assert "beyond" in ax.get_title("left")
+
+
+def test_components_add_up_and_the_strip_holds_the_residuals(frame):
+    for res in (
+        nlinfer.nls("y ~ a + b * x - c * exp(x)", frame).fit(),
+        nlinfer.ols("y ~ z + x + I(x**2)", frame).fit(),
+    ):
+        ax, strip = res.plot("x", components=True, residuals=True).axes
+        curve, *parts = (line.get_ydata() for line in ax.lines)
+        assert len(parts) == 3
+        np.testing.assert_allclose(np.sum(parts, 0), curve)
+        np.testing.assert_allclose(points(strip), np.c_[frame.x, res.resid])
+    with pytest.raises(InputError, match="not a sum"):
+        nlinfer.poisson("count ~ x", frame).fit().plot(components=True)
+
+
+def test_a_prediction_band_follows_an_expression_for_the_weights(frame):
+    res = nlinfer.ols("y ~ z", frame, weights="1 / (0.5 + z)**2").fit()
+    (ax,) = res.plot(interval="prediction").axes
+    ends = res.get_prediction({"z": ax.lines[0].get_xdata()}).conf_int(obs=True)
+    np.testing.assert_allclose([bands(ax)[1].min(), bands(ax)[1].max()], [ends[0].min(), ends[1].max()])
+
+
+def test_a_notebook_shows_a_plot_once(frame, monkeypatch):
+    formatters = pytest.importorskip("IPython.core.formatters")
+    from nlinfer.report.plots import notebook
+
+    display = formatters.DisplayFormatter()
+    display.formatters["image/png"].for_type(plt.Figure, lambda figure: b"picture")
+    figure = nlinfer.ols("y ~ x", frame).fit().plot()
+    assert "image/png" in display.format(figure)[0]
+    assert plt.get_fignums()  # elsewhere, show() still finds it
+    monkeypatch.setattr(notebook, "get_backend", lambda: "module://matplotlib_inline.backend_inline")
+    assert "image/png" in display.format(figure)[0]
+    assert not plt.get_fignums()  # so the end of the cell has nothing left to show
+
+
 def test_the_missing_extra_is_named(frame, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="'plot' extra"):

@@ -163,6 +163,11 @@ class OLSSqrt(Model):
 
     def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
         if isinstance(self.problem.mean, SqrtMean):
+            if estimate.undefined.any():
+                raise DataError(
+                    "bound='fit' needs a continuous regressor to show the curvature, and no term that the others "
+                    "explain. Drop any such term, or leave out bound."
+                )
             return [describe(estimate.params[0, -1], self.problem.mean.largest)]
         return [
             "Every |y| is within Y, so the optimum is global."

@@ -22,6 +22,8 @@ def with_effects(summary: Summary, fit: Fit, alpha: float) -> Summary:
         summary.notes.append(
             f"An average effect is the change in {fit.model.endog_names} for a unit of the variable, or from the "
             "first level. The coefficients are on the scale of z."
+            + " A variable at which the mean jumps has no such effect."
+            * bool(effects["estimate"].isna().any())
         )
     except InputError as reason:
         summary.notes.append(f"No average effects: {reason}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import product
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,9 @@ class _Effects:
     def levels(self, name: str) -> list[Any] | None:
         """Return a variable's values, with the baseline first, if it is discrete."""
         levels = self.grid.levels(name)
-        return [0, 1] if levels is None and self.dummy and np.isin(self.grid.observed[name], (0, 1)).all() else levels
+        if levels is None and self.dummy and np.isin(self.grid.observed[name], (0, 1)).all():
+            return [0, 1] if np.ptp(self.grid.observed[name]) else None
+        return levels
 
     def hold(self, at: str | Mapping[str, Any]) -> None:
         """Hold the given variables at their values, or each continuous one at its mean or median."""
@@ -51,9 +54,14 @@ class _Effects:
             names = [] if at == "overall" else [name for name in self.grid.variables if self.levels(name) is None]
             at = {name: getattr(np, at)(self.grid.observed[name]) for name in names}
         for name, value in at.items():
+            value = value.item() if isinstance(value, np.ndarray) else value
             if pd.isna(value):
                 raise InputError(f"at gives {name!r} a missing value. Give a number or a level.")
             self.grid.hold(name, value)
+            if self.grid.levels(name) is None and not (
+                isinstance(value, Real | np.bool_) and np.isfinite(float(value))
+            ):
+                raise InputError(f"at needs a finite number for {name!r}; got {value!r}.")
 
     def _total(self, name: str, column: Column, multipliers: Array) -> Array:
         block = self.grid.block({name: column})._replace(weights=multipliers)

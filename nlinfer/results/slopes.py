@@ -37,7 +37,7 @@ class Path:
         self._straight = estimate.problem.mean.linear and grid.enters_bare(name)
 
     def _predictor(self, positions: Array, values: Array) -> Array:
-        rows = LocalRows(self._grid.take(positions).block({self._name: values}))
+        rows = LocalRows(self._grid.block_at(positions, {self._name: values}))
         return rows.collect(partial(self._estimate.problem.mean.value, self._estimate.params))[0]
 
     def _around(self, values: Array, step: Array) -> tuple[Array, Array]:

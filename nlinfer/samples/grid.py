@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,12 +76,10 @@ class ReferenceGrid:
         """Return a variable as it is now held, or as it was observed."""
         return self._columns[name]
 
-    def take(self, positions: Array) -> ReferenceGrid:
-        """Return the grid of some rows. Its levels and observed values are still those of all."""
-        grid = copy.copy(self)
-        grid._columns = {name: column[positions] for name, column in self._columns.items()}
-        grid._index = self._index[positions]
-        return grid
+    def block_at(self, positions: Array, changes: Mapping[str, Column]) -> Block:
+        """Return some rows as arrays, with `changes` that have a value for each of the `positions`."""
+        table = Table(self._columns, self._index).take(positions)
+        return self._reader.block(Table({**table.columns, **changes}, table.index), fitting=False)
 
     def block(self, changes: Mapping[str, Column] | None = None) -> Block:
         """Return the rows as arrays, with any further `changes` to their columns."""

@@ -54,6 +54,17 @@ def _draw_components(ax: Axes, x: Array, parts: list[tuple[str, Array]], index: 
         ax.plot(x, values, color=color, linestyle="--", linewidth=1, label=name if alone else None)
 
 
+def _draw_residuals(strip: Axes, view: PlotData, shown: Array, places: Array, first: int | None) -> None:
+    """Draw the residuals of the rows `shown`: in grey, or in their groups' colours from the `first` on."""
+    residuals = view.residuals()[shown]
+    for i, group in enumerate(view.groups[: 1 if first is None else None]):
+        own = view.members(group)[shown]
+        color, marker = (canvas.GREY, "o") if first is None else (canvas.color(first + i), canvas.marker(first + i))
+        strip.scatter(places[own], residuals[own], color=color, marker=marker, **canvas.dots(len(shown)))
+    canvas.reference(strip)
+    canvas.label(strip, view.x, "Residual")
+
+
 def _keep_in_view(ax: Axes, before: Array, essential: Array, curves: list[pd.DataFrame]) -> bool:
     """Fit the axis to the `essential` heights, and to what it held `before`. Say whether that cuts the `curves`."""
     essential = essential[np.isfinite(essential)]
@@ -175,15 +186,14 @@ def plot_fit(
     places, y = places[shown] + slot * np.random.default_rng(0).uniform(-0.3, 0.3, len(shown)), view.y[shown]
     dots: dict[str, Any] = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = view.by is not None and view.levels[view.by] is not None
-    scatters = [(ax, y)] * points + ([] if strip is None else [(strip, view.residuals()[shown])])
-    for panel, heights in () if grouped else scatters:
-        panel.scatter(places, heights, color=canvas.GREY, **dots)
+    if points and not grouped:
+        ax.scatter(places, y, color=canvas.GREY, **dots)
     for i, (group, grid, curve) in enumerate(zip(view.groups, grids, curves, strict=True)):
         shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
-        for panel, heights in scatters if grouped else ():
-            own, style = view.members(group)[shown], {"color": canvas.color(series), "marker": canvas.marker(series)}
-            panel.scatter(places[own] + shift, heights[own], **(dots | style))
+        if points and grouped:
+            own = view.members(group)[shown]
+            ax.scatter(places[own] + shift, y[own], color=canvas.color(series), marker=canvas.marker(series), **dots)
         if levels:
             _draw_means(ax, np.arange(len(levels)) + shift, curve, series, name, prediction)
         else:
@@ -206,7 +216,6 @@ def plot_fit(
     ax.set_title(textwrap.fill(caption, int(16 * inches)), loc="left", fontsize="small", parse_math=False)
     canvas.label(ax, "" if strip else view.x, view.response)
     if strip:
-        canvas.reference(strip)
-        canvas.label(strip, view.x, "Residual")
+        _draw_residuals(strip, view, shown, places, first if grouped else None)
     canvas.legend(ax, view.by, **(canvas.BESIDE if levels or len(curves) > 6 else {}))
     return figure

@@ -86,15 +86,14 @@ class PlotData:
         self._typical = {name: at[name] if name in at else self._typical_value(name) for name in grid.variables}
         self.held = {name: self._typical[name] for name in varying if name not in (self.x, self.by)}
         self._per_row = {role: lower_quantile(columns[column_key(role)]) for role in ROLES if role in sample.sources}
-        if can_compute(sample.sources.get("weights"), grid.variables):  # then each point of the curve has its own
-            del self._per_row["weights"]
         names = {role: name or role for role, name in sample.sources.items()}
         if "offset" in names:
             self.held[names["offset"]] = self._per_row["offset"]
-        self._exposure = columns.get(column_key("exposure"), 1)
-        self.y = sample.series(lambda block: block.y).to_numpy() / self._exposure
+        self.y = sample.series(lambda block: block.y).to_numpy() / columns.get(column_key("exposure"), 1)
         denominators = [as_operand(names[role]) for role in ("exposure", "trials") if role in names]
         self.response = " / ".join([results.model.endog_names, *denominators])
+        if can_compute(sample.sources.get("weights"), grid.variables):  # then each point of the curve has its own
+            del self._per_row["weights"]
         #: What a prediction band takes a new row to have.
         self.new_row = {names[role]: value for role, value in self._per_row.items() if role != "offset"}
         self.groups: list[Any] = [None]
@@ -179,7 +178,8 @@ class PlotData:
 
     def residuals(self) -> Array:
         """Return each row's response less its own fitted mean, on the scale of `y`."""
-        return self.y - self._results.predict().to_numpy() / self._exposure
+        exposure = self._results.model.sample.table.columns.get(column_key("exposure"), 1)
+        return self.y - self._results.predict().to_numpy() / exposure
 
     def curve(self, group: Any, grid: Any, alpha: float | None, prediction: bool) -> pd.DataFrame:
         """Return the mean along `grid` on the scale of `y`, with ``1 - alpha`` bands if the fit has them."""
