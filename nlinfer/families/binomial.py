@@ -15,7 +15,8 @@ from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.links import LOG_ODDS_LIMIT, Identity, LogOdds
-from nlinfer.families.poisson import count_derivatives, count_dispersion, safe_log, saturated_log_likelihood
+from nlinfer.families.poisson import count_derivatives, forecast_dispersion, safe_log, saturated_log_likelihood
+from nlinfer.families.spread import SpreadRule, TrialsTrend
 from nlinfer.families.support import PROPORTIONS
 
 #: A beta law needs a mean strictly between 0 and 1.
@@ -94,10 +95,15 @@ class Binomial(ExponentialFamily):
 
         return draw
 
+    @property
+    def spread_rule(self) -> SpreadRule:
+        return TrialsTrend()
+
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return quantiles of the beta law with a new proportion's two moments, moved to whole successes."""
         mean, trials = np.clip(forecast.mean, _EDGE, 1 - _EDGE), forecast.trials * forecast.replicates
-        correlation = count_dispersion(noise) / trials + forecast.widened_variance(alpha) / self.variance(mean)
+        dispersion = forecast_dispersion(forecast, noise, alpha)
+        correlation = dispersion / trials + forecast.widened_variance(alpha) / self.variance(mean)
         total = 1 / np.minimum(correlation, _MOST_CORRELATION) - 1
         ends = special.betaincinv(mean * total, (1 - mean) * total, [[alpha / 2], [1 - alpha / 2]])
         return np.round(ends * trials) / trials

@@ -148,6 +148,7 @@ class ExponentialFamily(Family):
         """Return quantiles of the law, mixed over the doubt about its mean and widened for that about its scale."""
         stretch = (critical_value(np.array(noise.df), alpha) / critical_value(np.array(np.inf), alpha)) ** 2
         dispersion = noise.scale * (1 if self.dispersion.fixed else stretch) / (forecast.weights * forecast.replicates)
+        dispersion = dispersion * forecast.widened_spread(alpha)
         nodes, masses = np.polynomial.hermite_e.hermegauss(_NODES)
         law = self.distribution(
             self._moved(forecast.mean, nodes[:, None] * forecast.widened_variance(alpha) ** 0.5), dispersion

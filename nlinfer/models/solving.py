@@ -27,6 +27,7 @@ from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.report.equation import linear_predictor
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
+from nlinfer.samples.computed import as_operand
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Specification
 from nlinfer.solvers import methods
@@ -143,7 +144,7 @@ class SolvableModel(BaseModel):
         >>> res.model.fitted_equation(res.params[:2])
         'incidents = service * exp(-5.4202 - 0.8837 * type[T.B])'
         """
-        columns = {role: name or role for role, name in self.sample.sources.items()}
+        columns = {role: as_operand(name or role) for role, name in self.sample.sources.items()}
         response = self.endog_names + (f" / {columns['trials']}" if "trials" in columns else "")
         predictor = self._predictor_text(params) + (f" + {columns['offset']}" if "offset" in columns else "")
         exposure = f"{columns['exposure']} * " if "exposure" in columns else ""

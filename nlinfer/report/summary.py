@@ -127,6 +127,9 @@ def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     labels = {"objective": family.objective_label}
     if not family.has_rsquared:
         labels |= {"rsquared": "Pseudo R-squ.", "rsquared_adj": ""}
+    if measure(results, "df_model") + measure(results, "df_resid") == measure(results, "nobs"):  # no constant
+        usual = {name: labels.get(name, MEASURES[name][0]) for name in ("rsquared", "rsquared_adj")}
+        labels |= {name: f"{label} (uncentred)" for name, label in usual.items() if label}
     texts = {}
     for name in names:
         label, write = MEASURES[name]

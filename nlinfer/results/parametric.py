@@ -24,6 +24,7 @@ from nlinfer.report.protocols import Parametric
 from nlinfer.report.summary import Summary, summarize
 from nlinfer.results import calibration, diagnostics, intervals, maketables, ratio_tests, tests
 from nlinfer.results.bootstrap import REPLICATES, Bootstrap, simulate
+from nlinfer.results.effects_summary import with_effects
 from nlinfer.results.fit import Fit, history_frame
 from nlinfer.results.fitted import Fitted
 from nlinfer.results.influence import Influence
@@ -590,8 +591,8 @@ class Results(Fitted):
         exog, exposure, offset
             As in `predict`.
         weights, trials : str, array or float, optional
-            Those of the new observations, for their prediction intervals. By default, the column that
-            the fit used if `exog` holds it, and otherwise one.
+            Those of the new observations, for their prediction intervals. By default, the column or expression
+            that the fit used. Failing that, trials are one, and limits that need a weight are NaN.
 
         Returns
         -------
@@ -612,8 +613,10 @@ class Results(Fitted):
         y0: ArrayLike,
         x: str | None = None,
         at: Mapping[str, Any] | None = None,
-        replicates: float = 1,
+        replicates: ArrayLike = 1,
         alpha: float = 0.05,
+        *,
+        weights: ArrayLike | str | None = None,
     ) -> pd.DataFrame:
         """Estimate the input that gives a response, as when reading unknowns off a standard curve.
 
@@ -628,10 +631,12 @@ class Results(Fitted):
             The input to solve for, if there is a choice.
         at : dict, optional
             A value for each other input, and any exposure, offset, weights or trials.
-        replicates : float
+        replicates : float or array
             How many new observations each `y0` averages. ``numpy.inf`` takes it as the exact mean, as for an ED50.
             So does a binomial fit, unless `at` gives the trials.
         alpha : float
+        weights : float, array or str, optional
+            Those of the new observations. By default the fit's expression; failing that, the limits are NaN.
 
         Returns
         -------
@@ -650,7 +655,7 @@ class Results(Fitted):
         >>> res.inverse_predict(120).estimate.round(3).tolist()
         [0.102]
         """
-        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha)
+        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha, weights)
 
     def get_margeff(
         self, at: str | Mapping[str, Any] = "overall", method: str = "dydx", dummy: bool = False
@@ -660,8 +665,9 @@ class Results(Fitted):
         Parameters
         ----------
         at : {"overall", "mean", "median"} or dict
-            Effects are averaged over the fitted rows, or over their trials. "mean" and "median" first hold each
-            continuous variable there, and a dict holds the variables that it names.
+            Effects are averaged over the fitted rows, by their weights and trials. "mean" and "median" first hold
+            each continuous variable there, and a dict holds the variables that it names. A list of values
+            gives the effects at each, and an index level named after its variable.
         method : {"dydx", "eydx", "dyex", "eyex"}
             An "e" takes the logarithm of the mean or of the variable, so "eyex" is the elasticity.
         dummy : bool
@@ -818,7 +824,7 @@ class Results(Fitted):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return summarize(self, alpha)
+        return with_effects(summarize(self, alpha), self._fit, alpha)
 
     def plot_coefficients(
         self,

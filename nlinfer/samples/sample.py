@@ -17,6 +17,7 @@ from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
 from nlinfer.families.support import Support
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.ordered import find_ordered
+from nlinfer.samples.computed import computed
 from nlinfer.samples.new_rows import NewRows, new_frame, new_roles
 from nlinfer.samples.reader import Reader
 from nlinfer.samples.roles import column_key
@@ -156,7 +157,7 @@ class Sample:
         if positions is not None and self._covers_fitted_rows(value):
             frame, positions = Frame(pd.DataFrame(index=self.table.index)), None
             value = as_array(value)
-        (column, missing, *_), _ = frame.align(role, value)
+        (column, missing, *_), _ = frame.align(role, computed(frame, role, value))
         if positions is not None:
             column, missing = column[positions], None if missing is None else missing[positions]
         if missing is not None:
