@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.data.columns import Column, clean
 from nlinfer.data.frame import Table
@@ -44,6 +45,10 @@ class ReferenceGrid:
         factors = self._reader.design.factors.values()
         return [factor.levels for factor in factors if name in factor.inputs and factor.levels is not None]
 
+    def enters_bare(self, name: str) -> bool:
+        """Whether no factor of the design transforms a variable."""
+        return all(factor.code is None for factor in self._reader.design.factors.values() if name in factor.inputs)
+
     def distinct(self, name: str) -> list[Any]:
         """Return a variable's observed values, in order."""
         return pd.Series(self.observed[name]).drop_duplicates().sort_values().tolist()
@@ -71,6 +76,11 @@ class ReferenceGrid:
     def current(self, name: str) -> Column:
         """Return a variable as it is now held, or as it was observed."""
         return self._columns[name]
+
+    def block_at(self, positions: Array, changes: Mapping[str, Column]) -> Block:
+        """Return some rows as arrays, with `changes` that have a value for each of the `positions`."""
+        table = Table(self._columns, self._index).take(positions)
+        return self._reader.block(Table({**table.columns, **changes}, table.index), fitting=False)
 
     def block(self, changes: Mapping[str, Column] | None = None) -> Block:
         """Return the rows as arrays, with any further `changes` to their columns."""
