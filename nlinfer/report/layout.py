@@ -10,7 +10,6 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -151,7 +150,7 @@ class Document(Printable):
         self.title, self._grids = escape.one_line(title), list(tables)
         self.notes = [escape.one_line(note) for note in notes]
 
-    @cached_property
+    @property
     def tables(self) -> list[Any]:
         """Its tables, as statsmodels' ``SimpleTable``. Each has ``data``, and the same ``as_`` methods as the whole."""
         from nlinfer.report.simple_table import EscapedTable

@@ -68,6 +68,13 @@ def _coefficient_grid(table: pd.DataFrame, alpha: float) -> Grid:
     return Grid(header, [rows], "l" * levels + "r" * table.shape[1])
 
 
+def _without_df(grid: Grid) -> Grid:
+    """Drop the degrees of freedom: scripts find statsmodels' columns by their position, and it has no such column."""
+    if grid.header[-1:] != ["df"]:
+        return grid
+    return Grid(grid.header[:-1], [[row[:-1] for row in rows] for rows in grid.sections], grid.align[:-1])
+
+
 class Summary(Document):
     """The report of any kind of fit. It prints as text, and shows as HTML in a notebook.
 
@@ -110,13 +117,32 @@ class Summary(Document):
             tables.append(_coefficient_grid(table, alpha))
         super().__init__(title, tables, [*left_notes, *right_notes, *notes])
 
+    def add_table(self, table: pd.DataFrame, alpha: float = 0.05) -> Summary:
+        """Put a further table of estimates below those that it has.
+
+        Parameters
+        ----------
+        table : DataFrame
+            With the columns of ``to_frame()``.
+        alpha : float
+            One less the level of its intervals.
+
+        Returns
+        -------
+        Summary
+            This one, with the table.
+
+        Examples
+        --------
+        >>> res = nlinfer.ols("Volume ~ Girth", nlinfer.datasets.load("trees")).fit()
+        >>> len(res.summary().add_table(res.get_margeff().to_frame()).tables)
+        3
+        """
+        self._grids.append(_coefficient_grid(table, alpha))
+        return self
+
     def _listed_grids(self) -> list[Grid]:
-        # Scripts find statsmodels' columns by their position, and it has none for the degrees of freedom.
-        last = self._grids[-1]
-        if last.header[-1:] != ["df"]:
-            return self._grids
-        sections = [[row[:-1] for row in rows] for rows in last.sections]
-        return [*self._grids[:-1], Grid(last.header[:-1], sections, last.align[:-1])]
+        return [_without_df(grid) for grid in self._grids]
 
 
 def measure(results: object, name: str) -> Any:

@@ -18,7 +18,7 @@ def with_effects(summary: Summary, fit: Fit, alpha: float) -> Summary:
         return summary
     try:
         effects = average_effects(fit, alpha).rename_axis("Average effect")
-        summary.tables += Summary("", {}, effects, alpha=alpha).tables
+        summary.add_table(effects, alpha)
         summary.notes.append(
             f"An average effect is the change in {fit.model.endog_names} for a unit of the variable, or from the "
             "first level. The coefficients are on the scale of z."

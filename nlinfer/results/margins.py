@@ -52,7 +52,7 @@ class _Effects:
         if not isinstance(at, Mapping):
             check_choice("at", at, ("overall", "mean", "median"))
             names = [] if at == "overall" else [name for name in self.grid.variables if self.levels(name) is None]
-            at = {name: getattr(np, at)(self.grid.observed[name]) for name in names}
+            at = {name: getattr(np, at)(self.grid.of_each_copy(name)) for name in names}
         for name, value in at.items():
             value = value.item() if isinstance(value, np.ndarray) else value
             if pd.isna(value):

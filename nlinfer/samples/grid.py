@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
+from nlinfer.core.frequencies import copies
 from nlinfer.core.rows import Block
 from nlinfer.data.columns import Column, clean
 from nlinfer.data.frame import Table
@@ -52,6 +53,11 @@ class ReferenceGrid:
     def distinct(self, name: str) -> list[Any]:
         """Return a variable's observed values, in order."""
         return pd.Series(self.observed[name]).drop_duplicates().sort_values().tolist()
+
+    def of_each_copy(self, name: str) -> Array:
+        """Return a variable's observed values, each as often as its row's frequency."""
+        values = self.observed[name]
+        return np.asarray(values if self.frequency is None else values.take(copies(self.frequency)))
 
     def levels(self, name: str) -> list[Any] | None:
         """Return a variable's values, with the baseline first, if the model takes them as labels; otherwise None."""
