@@ -18,6 +18,8 @@ EXACT_ROWS = 2000
 LANDMARKS = 600
 #: The alphas that are tried, over the largest eigenvalue: five to a decade, from a constant fit to interpolation.
 _ALPHAS = np.geomspace(10, 1e-10, 56)
+#: A leverage closer to one than this leaves a leave-one-out error to rounding, so its alpha is not chosen.
+_LEAST_COMPLEMENT = 1e-9
 #: The powers of ten by which the default gamma is first multiplied. The best is then refined to a quarter.
 _GAMMA_POWERS = np.arange(-2.5, 4)
 
@@ -58,21 +60,27 @@ class Ridge:
         return cls(rotated, np.maximum(spectrum, 0), centre, moments, inverse_weight * level, inverse_weight)
 
     def _errors(self, alphas: Array, block: Block, phi: Array) -> tuple[Array, Array]:
-        """Return the residuals and the leverages at each of `alphas`, ``(a, m)``."""
+        """Return each row's error when it is left out, and one less its leverage, at each of `alphas`, ``(a, m)``."""
         gains = 1 / (self.spectrum + alphas[:, None])
-        hat = weigh(self.inverse_weight + gains @ (phi * (phi - self.centre[:, None])), block.weights)
-        return block.y - self.level - (gains * self.moments) @ phi, np.minimum(hat, 1 - 1e-9)
+        complement = 1 - weigh(gains @ (phi * phi), block.weights)
+        residual = block.y - self.level - (gains * self.moments) @ phi
+        if self.inverse_weight:  # leaving a row out also moves the level, of which the ridge fit restores only a part
+            fraction = row_weights(block) * self.inverse_weight
+            restored = (gains * self.centre) @ phi / self.inverse_weight
+            residual += (block.y - self.level) * fraction / (1 - fraction) * (1 - restored)
+        return residual / np.maximum(complement, _LEAST_COMPLEMENT), complement
 
     def tuned(self, rows: Rows, alpha: float | None) -> tuple[Ridge, float]:
         """Return the fit at `alpha`, or at the best one, and its summed squared error when each row is left out."""
         alphas = self.spectrum.max(initial=1e-300) * _ALPHAS if alpha is None else np.array([alpha])
 
-        def squares(block: Block, phi: Array) -> tuple[Array]:
-            residual, hat = self._errors(alphas, block, phi)
-            return ((residual / (1 - hat)) ** 2 @ row_weights(block),)
+        def squares(block: Block, phi: Array) -> tuple[Array, Array]:
+            errors, complement = self._errors(alphas, block, phi)
+            return errors**2 @ row_weights(block), np.count_nonzero(complement < _LEAST_COMPLEMENT, axis=-1)
 
-        (scores,) = self.features.reduce(rows, squares)
-        return replace(self, alpha=float(alphas[scores.argmin()])), float(scores.min())
+        scores, lost = self.features.reduce(rows, squares)
+        best = np.where(lost, np.inf, scores).argmin()
+        return replace(self, alpha=float(alphas[best])), float(scores[best])
 
     @property
     def edf(self) -> float:
@@ -96,9 +104,9 @@ class Ridge:
         """Return the variance of the weighted sums of the response times one and each centred feature, as in HC3."""
 
         def part(block: Block, phi: Array) -> tuple[Array]:
-            (residual,), (hat,) = self._errors(np.array([self.alpha]), block, phi)
-            columns = np.vstack([np.full(len(hat), self.inverse_weight), phi - self.centre[:, None]])
-            return (gram(columns, weigh(residual / (1 - hat), block.weights) ** 2),)
+            (errors,), _ = self._errors(np.array([self.alpha]), block, phi)
+            columns = np.vstack([np.full(len(errors), self.inverse_weight), phi - self.centre[:, None]])
+            return (gram(columns, weigh(errors, block.weights) ** 2),)
 
         return self.features.reduce(rows, part)[0]
 

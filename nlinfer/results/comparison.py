@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 
 from nlinfer.errors import InputError
@@ -10,18 +11,31 @@ from nlinfer.report.summary import measure
 from nlinfer.results.parametric import Results
 from nlinfer.results.ratio_tests import NotNestedError
 
+_TEST_COLUMNS = ["statistic", "df_num", "df_denom", "pvalue"]
+
 
 def _criteria(fit: Results) -> dict[str, float]:
     return {name: measure(fit, name) for name in ("df_resid", "objective", "llf", "aic", "aicc", "bic")}
 
 
-def _test(first: Results, second: Results) -> dict[str, float]:
-    larger, smaller = sorted((first, second), key=lambda fit: fit.df_resid)
+def _size(fit: Results) -> int:
+    """Count a fit's parameters. A curve's count even where the data cannot identify them."""
+    return int(np.count_nonzero(fit.problem.free & ~fit.estimate.aliased[0]))
+
+
+def _test(first: Results, second: Results) -> dict[str, float | str]:
+    """Return the test of the smaller of two fits, with a note if there is none or its p-value was simulated."""
+    smaller, larger = sorted((first, second), key=_size)
     try:
         test = larger.lr_test(smaller)
-    except NotNestedError:
-        return {}
-    return {"statistic": test.statistic, "df_num": test.df_num, "df_denom": test.df_denom, "pvalue": test.pvalue}
+    except NotNestedError as refusal:
+        return {"note": refusal.reason}
+    found: dict[str, float | str] = {name: getattr(test, name) for name in _TEST_COLUMNS}
+    if np.isnan(test.pvalue):
+        found["note"] = "no test: the larger fit has no errors"
+    elif np.isnan(test.df_denom):
+        found["note"] = "simulated p-value"
+    return found
 
 
 def anova(*fits: Results) -> pd.DataFrame:
@@ -36,7 +50,8 @@ def anova(*fits: Results) -> pd.DataFrame:
     -------
     DataFrame
         A row for each fit: df_resid, objective, llf, aic, aicc and bic, then the test's statistic, df_num, df_denom
-        and pvalue. The test is NaN where neither fit is nested in the other.
+        and pvalue. Where a test is NaN, as when neither fit is nested in the other, or its p-value was
+        simulated, a last column, note, says so.
 
     Examples
     --------
@@ -55,5 +70,6 @@ def anova(*fits: Results) -> pd.DataFrame:
             )
     rows = [{**_criteria(fit), **(_test(fits[i - 1], fit) if i else {})} for i, fit in enumerate(fits)]
     labels = [f"{i}: {fit.model.description if fit.model.formula else fit.model.title}" for i, fit in enumerate(fits)]
-    columns = [*rows[0], "statistic", "df_num", "df_denom", "pvalue"]
-    return pd.DataFrame(rows, pd.Index(labels, name="model"), columns)
+    table = pd.DataFrame(rows, pd.Index(labels, name="model"), [*rows[0], *_TEST_COLUMNS])
+    notes = [row.get("note", "") for row in rows]
+    return table.assign(note=notes) if any(notes) else table

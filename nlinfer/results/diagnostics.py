@@ -8,6 +8,7 @@ from nlinfer.errors import InputError, check_choice
 from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.inference.diagnostics.specification import (
     bent_fit,
+    excess_dispersion,
     overdispersion,
     pooled_deviance,
     pure_error,
@@ -47,8 +48,8 @@ def heteroskedasticity_test(fit: Fit, on: str | None) -> HypothesisTest:
         raise InputError("the model is a constant, so there is nothing that its variance could change with.")
     name, values = "Breusch-Pagan test", slopes @ auxiliary.params[0]
     hypothesis = "equal variance across the " + ("fitted values" if on == "fitted" else on)
-    if fit.covariance.kind.clustered:
-        covariance = parse_covariance(auxiliary.family, clustered=True).of(auxiliary)
+    if not fit.covariance.kind.independent:
+        covariance = fit.covariance.kind.for_smooth_loss().of(auxiliary)
         return wald_outcome(covariance, hypothesis, values, slopes, name=name)
     explained = wald(parse_covariance(auxiliary.family, "nonrobust").of(auxiliary), values, slopes)[0]
     nobs, count = fit.measures.nobs, len(slopes)
@@ -67,7 +68,14 @@ def dispersion_test(fit: Fit) -> HypothesisTest:
     dispersion = pearson(fit.estimate)[0] / df if df > 0 else np.nan
     hypothesis = f"dispersion = 1 against more (estimate {dispersion:.3g})"
     pvalue = reference.pvalue(statistic) if df > 0 else np.nan
-    return HypothesisTest("Pearson test", hypothesis, "chi2", statistic, pvalue, df, np.inf)
+    kind, adjustment = fit.covariance.kind, ""
+    if df > 0 and not kind.independent:
+        auxiliary = excess_dispersion(fit.estimate, df)
+        excess = auxiliary.params[0]
+        both_sides = wald_outcome(kind.for_smooth_loss().of(auxiliary), hypothesis, excess, np.eye(1)).pvalue
+        pvalue = both_sides / 2 if excess[0] > 0 else 1 - both_sides / 2
+        adjustment = f"adjusted by the {kind.name} covariance"
+    return HypothesisTest("Pearson test", hypothesis, "chi2", statistic, pvalue, df, np.inf, adjustment)
 
 
 def link_test(fit: Fit) -> HypothesisTest:
@@ -75,8 +83,8 @@ def link_test(fit: Fit) -> HypothesisTest:
     bent = bent_fit(fit.estimate)
     if bent.undefined[0, -1]:
         raise InputError(
-            "the model can already fit the square of its predictor, as with a single factor, so there is no "
-            "link to test."
+            "the model can already fit the square of its predictor, as with a single factor or a flat fit, so "
+            "there is no link to test."
         )
     last, covariance = np.eye(bent.problem.mean.size)[-1:], fit.covariance.kind.of(bent)
     return wald_outcome(covariance, "no curvature left in the predictor", bent.params[0, -1:], last, name="Link test")

@@ -9,12 +9,13 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
-from nlinfer.errors import ConvergenceWarning, InputError, warn
+from nlinfer.errors import ConvergenceWarning, InputError, listing, warn
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.hypotheses.nesting import nesting, same_rows
 from nlinfer.inference.hypotheses.restricted import fit_restricted
 from nlinfer.inference.hypotheses.statistics import Reference, ratio_reference, score_rise
+from nlinfer.inference.hypotheses.vanishing import Vanishing, simulated_pvalue, vanishing_under
 from nlinfer.results.fit import Fit
 from nlinfer.results.tests import HypothesisTest
 from nlinfer.solvers.loop import Solution
@@ -22,19 +23,26 @@ from nlinfer.solvers.solve import solve
 
 #: A restricted fit whose loss is lower by more than this fraction, or this amount, shows that a fit went wrong.
 _RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-6, 1e-12
+#: Stands for the reference of a test whose p-value is simulated.
+_SIMULATED = Reference(np.nan, np.nan, np.nan)
 
 
 class NotNestedError(InputError):
-    """Neither of two fits is the other with fewer free parameters."""
+    """Neither of two fits is the other with fewer free parameters. `reason` says why, in a few words."""
+
+    def __init__(self, message: str, reason: str = "not nested") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class _Null(NamedTuple):
-    """A null hypothesis: its label, its fit, its restrictions' Jacobian there, and the ratio's reference."""
+    """A null hypothesis: its label, its fit, its restrictions' Jacobian there, the ratio's reference, and what vanishes."""
 
     label: str
     solution: Solution
     jacobian: Array
     reference: Reference
+    vanishing: Vanishing | None = None
 
 
 def _adopt_objective(block: Block, other: Block) -> Block:
@@ -47,11 +55,13 @@ def _comparable(fit: Fit, other: Fit) -> Estimate:
     if not same_rows(fit.model.problem, other.model.problem):
         raise NotNestedError(
             f"the fits do not have the same responses and weights in the same order ({fit.measures.nobs} and "
-            f"{other.measures.nobs} rows). Drop incomplete rows from the data first, and fit both to what is left."
+            f"{other.measures.nobs} rows). Drop incomplete rows from the data first, and fit both to what is left.",
+            "not nested: the weights differ",
         )
     if not fit.family.nests(other.family):
         raise NotNestedError(
-            "the fits have different losses or links, so neither is nested in the other. Compare their aic."
+            "the fits have different losses or links, so neither is nested in the other. Compare their aic.",
+            "not nested: the losses or links differ",
         )
     if mine.loss == theirs.loss and fit.measures.excess == other.measures.excess and same_rows(mine, theirs):
         return other.estimate
@@ -60,15 +70,19 @@ def _comparable(fit: Fit, other: Fit) -> Estimate:
 
 
 def _null_of_fit(fit: Fit, restricted: Fit) -> _Null:
-    nested = nesting(fit.estimate, _comparable(fit, restricted))
-    if nested is None or not len(nested[0]):
+    smaller = _comparable(fit, restricted)
+    values = dict(zip(restricted.model.exog_names, smaller.params[0], strict=True))
+    nested = nesting(fit.estimate, smaller, np.array([[values.get(name, np.nan) for name in fit.model.exog_names]]))
+    if nested is None or not len(nested.jacobian):
         raise NotNestedError(
             "the restricted fit is not nested in this one: it must be this model with fewer free parameters. "
-            "Test from the larger fit, or compare their aic."
+            "Test from the larger fit, or compare their aic.",
+            "not nested" if nested is None else "nested, but no parameter is added",
         )
-    formula, (jacobian, solution) = restricted.model.formula, nested
+    formula, (solution, jacobian, vanishing) = restricted.model.formula, nested
     label = repr(formula) if formula not in (None, fit.model.formula) else "the smaller model"
-    return _Null(label, solution, jacobian, ratio_reference(fit.covariance, jacobian))
+    reference = ratio_reference(fit.covariance, jacobian) if vanishing is None else _SIMULATED
+    return _Null(label, solution, jacobian, reference, vanishing)
 
 
 def _null_of_hypothesis(fit: Fit, hypothesis: Hypothesis) -> _Null:
@@ -77,13 +91,15 @@ def _null_of_hypothesis(fit: Fit, hypothesis: Hypothesis) -> _Null:
     solution = fit_restricted(fit.estimate, found.quantities)
     if not np.isfinite(solution.value[0]):
         raise InputError(f"no parameters were found that satisfy {found.label!r} and give every row a valid mean.")
-    return _Null(found.label, solution, found.quantities.value_and_jacobian(solution.params)[1][0], reference)
+    jacobian = found.quantities.value_and_jacobian(solution.params)[1][0]
+    vanishing = vanishing_under(fit.problem, solution.params, jacobian)
+    return _Null(found.label, solution, jacobian, reference if vanishing is None else _SIMULATED, vanishing)
 
 
 def _null(fit: Fit, restricted: Fit | Hypothesis) -> _Null:
     null = _null_of_fit(fit, restricted) if isinstance(restricted, Fit) else _null_of_hypothesis(fit, restricted)
     floor = fit.estimate.solution.value[0] * (1 - _RELATIVE_SLACK) - _ABSOLUTE_SLACK
-    if null.solution.value[0] < floor or not null.solution.converged[0]:
+    if not null.solution.converged[0] or (null.solution.value[0] < floor and null.vanishing is None):
         warn("One of the two fits is not at its optimum, so do not rely on this test.", ConvergenceWarning)
     return null
 
@@ -93,6 +109,11 @@ def _outcome(fit: Fit, null: _Null, name: str, symbol: str, statistic: float, ri
     kind, reference = fit.covariance.kind, null.reference
     adjustment = "" if kind.trusts_law else f"adjusted by the {kind.name} covariance"
     df = len(null.jacobian), reference.df_denom
+    if null.vanishing is not None:
+        names = listing([fit.model.exog_names[j] for j in null.vanishing.which])
+        note = f"simulated, because the null leaves {names} without effect"
+        pvalue = simulated_pvalue(fit.covariance, null.vanishing)
+        return HypothesisTest(name, null.label, symbol, statistic, pvalue, *df, note)
     return HypothesisTest(name, null.label, symbol, statistic, reference.pvalue(2 * rise), *df, adjustment)
 
 
@@ -106,6 +127,11 @@ def lr_test(fit: Fit, restricted: Fit | Hypothesis) -> HypothesisTest:
 def score_test(fit: Fit, restricted: Fit | Hypothesis) -> HypothesisTest:
     """Test by the rise that the slope at the restricted fit predicts."""
     null = _null(fit, restricted)
+    if null.vanishing is not None:
+        raise InputError(
+            f"under {null.label} some parameters have no effect, so the score has no single value. Use lr_test, "
+            "which allows for that."
+        )
     twice_rise = score_rise(fit.covariance, null.solution, null.jacobian)
     empirical = null.reference.divisor / len(null.jacobian)
     dispersion = fit.family.score_dispersion(float(null.solution.value[0]), fit.measures.nobs, empirical)

@@ -26,7 +26,7 @@ class HypothesisTest:
     df_num : int
         The number of restrictions.
     df_denom : float
-        Infinite where the reference is chi-square.
+        Infinite where the reference is chi-square, and NaN where it is simulated.
     adjustment : str
         What the p-value does beyond referring the statistic to its classical distribution.
     """
@@ -41,7 +41,7 @@ class HypothesisTest:
     adjustment: str = ""
 
     def __repr__(self) -> str:
-        df = f"{self.df_num} df" if np.isinf(self.df_denom) else f"{self.df_num} and {self.df_denom:.4g} df"
+        df = f"{self.df_num} df" if not np.isfinite(self.df_denom) else f"{self.df_num} and {self.df_denom:.4g} df"
         pvalue = f"p = {self.pvalue:.3g}" + (f" ({self.adjustment})" if self.adjustment else "")
         return f"{self.name} of {self.hypothesis}: {self.symbol} = {self.statistic:.4g} on {df}, {pvalue}."
 
@@ -55,12 +55,13 @@ def wald_outcome(
     name: str = "Wald test",
 ) -> HypothesisTest:
     """Test that `values`, with this Jacobian in the parameters, are zero."""
-    statistic, reference = wald(covariance, values, jacobian)
+    statistic, reference = wald(covariance, values, jacobian, pool=use_f is not False)
     if use_f is False:
         reference = Reference(len(values), len(values), np.inf)
     symbol, divisor = ("F", reference.divisor) if use_f or not np.isinf(reference.df_denom) else ("chi2", 1)
     pvalue = reference.pvalue(statistic)
-    return HypothesisTest(name, label, symbol, statistic / divisor, pvalue, len(values), reference.df_denom)
+    note = f"variances averaged over the restrictions, which count as {reference.df_num:.3g}" if reference.pooled else ""
+    return HypothesisTest(name, label, symbol, statistic / divisor, pvalue, len(values), reference.df_denom, note)
 
 
 @dataclass(frozen=True, repr=False)

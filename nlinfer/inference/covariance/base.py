@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -38,6 +39,16 @@ class Freedom(Protocol):
 
     def of_trace(self, directions: Array) -> float:
         """Return the df of a single fit's summed variance in `directions`, whose squared lengths sum to one."""
+
+
+class Inversion(Protocol):
+    """A test of each coefficient that takes the place of Wald's in a table, and the interval that inverts it."""
+
+    def interval(self, j: int, alpha: float) -> Array:
+        """Return the values of coefficient `j` that are not rejected."""
+
+    def pvalue(self, j: int) -> float:
+        """Return the two-sided p-value of coefficient `j` against zero."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,11 @@ class Covariance:
             np.diag(units)[None], np.zeros((1, size, size)), np.zeros((1, size), bool), correlation[None], freedom
         )
 
+    @property
+    def inversion(self) -> Inversion | None:
+        """What gives a single fit's intervals and p-values, where its errors would not."""
+        return None
+
     def determines(self, contrasts: Array) -> Array:
         """Mark the `contrasts`, ``(c, p)`` or ``(batch, c, p)``, that have an estimate."""
         return estimable(self.null, self.aliased, contrasts)
@@ -141,6 +157,10 @@ class FitCovariance(Covariance):
     description: str
     bread: Array
 
+    @cached_property
+    def inversion(self) -> Inversion | None:
+        return self.kind.inversion(self.estimate)
+
 
 @dataclass(frozen=True)
 class CovarianceType(ABC):
@@ -180,6 +200,18 @@ class CovarianceType(ABC):
     def scale(self, family: Family, noise: Noise) -> float:
         """Return the dispersion that a fit reports."""
         return family.scale(noise)
+
+    def inverts(self, estimate: Estimate) -> Array:
+        """Mark the members that have an `inversion`."""
+        return np.zeros(len(estimate.params), bool)
+
+    def inversion(self, estimate: Estimate) -> Inversion | None:
+        """Return what gives a single fit's intervals and p-values, where its errors would not."""
+        return None
+
+    def for_smooth_loss(self) -> CovarianceType:
+        """Return the covariance that allows for the same dependence in an auxiliary regression by least squares."""
+        return self
 
     @abstractmethod
     def _estimate(self, estimate: Estimate) -> FitCovariance:

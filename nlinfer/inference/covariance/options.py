@@ -10,7 +10,9 @@ from nlinfer.families.base import Family
 from nlinfer.families.quantile import Quantile
 from nlinfer.inference.covariance.base import CovarianceType
 from nlinfer.inference.covariance.classical import Classical, Quasi
+from nlinfer.inference.covariance.cosines import UnknownLags
 from nlinfer.inference.covariance.densities import constant_density, difference_quotient, powell
+from nlinfer.inference.covariance.few_counts import FlooredSandwich
 from nlinfer.inference.covariance.quantile import DependentQuantile, IdenticalErrors, IndependentQuantile
 from nlinfer.inference.covariance.sandwich import (
     COUNTED,
@@ -74,5 +76,8 @@ def parse_covariance(
     if name in _CLUSTERED:
         raise InputError(f"cov_type={name!r} needs the clusters. Pass cluster=, such as cluster='school'.")
     if name == "HAC":
-        return dependent(name, SerialCorrelation(maxlags, bool(use_correction)), use_t=use_t)
+        serial = UnknownLags() if maxlags is None else SerialCorrelation(maxlags, bool(use_correction))
+        return dependent(name, serial, use_t=use_t)
+    if cov_type is None and isinstance(loss, Family) and loss.dispersion.fixed:
+        return FlooredSandwich(name, IndependentRows(UNBIASED), use_t=use_t)
     return plain[name] if use_t is None else replace(plain[name], use_t=use_t)

@@ -17,14 +17,17 @@ from nlinfer.inference.covariance.base import (
     Covariance,
     CovarianceType,
     FitCovariance,
+    Freedom,
     default_freedom,
 )
 from nlinfer.inference.covariance.bell_mccaffrey import BellMcCaffrey, StackedFreedom
+from nlinfer.inference.covariance.cosines import SerialFreedom
 from nlinfer.inference.covariance.densities import Density, adaptive_kernel, residuals_of
-from nlinfer.inference.covariance.sandwich import Sandwich
+from nlinfer.inference.covariance.sandwich import Sandwich, blind_directions
 from nlinfer.inference.covariance.ties import MOST_ROWS, tie_spacing, widen
 from nlinfer.inference.estimate import Estimate
-from nlinfer.inference.whitening import whitening
+from nlinfer.inference.intervals.rank_scores import RankScores, is_far
+from nlinfer.inference.whitening import leverage, whitening
 
 #: An entry of ``I - H^+ H`` above this marks a direction without curvature, and not rounding.
 _NO_CURVATURE = 1e-4
@@ -52,14 +55,15 @@ def score_whitening(estimate: Estimate, q: Array | float) -> Callable[[Block], B
 
 
 def design_sums(estimate: Estimate, density: Density) -> tuple[Array, ...]:
-    """Return X'X and X' diag(f) X of the weighted design, in the estimate's whitened coordinates."""
+    """Return X'X, X' diag(f) X and the `blind_directions` of the weighted design, in whitened coordinates."""
     mean, params, whitener = estimate.problem.mean, estimate.params, estimate.whitener
 
-    def part(block: Block) -> tuple[Array, Array]:
+    def part(block: Block) -> tuple[Array, Array, Array | float]:
         x = scale_rows(
             whitener @ mean.value_and_jacobian(params, block)[1], None if block.weights is None else block.weights**0.5
         )
-        return gram(x, block.weights), gram(x, weigh(density(block, x), block.weights))
+        alone = blind_directions(x, leverage(block._replace(x=x)))
+        return gram(x, block.weights), gram(x, weigh(density(block, x), block.weights)), alone
 
     return estimate.problem.rows.reduce(part)
 
@@ -91,18 +95,29 @@ class IndependentQuantile(CovarianceType):
             return self._with_density(estimate, self.density(estimate, q))
         residuals = residuals_of(estimate)
         spacing = tie_spacing(estimate, q, residuals)
-        return _allowing_for_ties(
-            self._with_density(estimate, adaptive_kernel(estimate, q, residuals, spacing)), spacing
-        )
+        found = self._with_density(estimate, adaptive_kernel(estimate, q, residuals, spacing))
+        found = _allowing_for_ties(found, spacing)
+        if not self.inverts(estimate).any():
+            return found
+        note = ", but so few rows lie beyond this quantile that intervals and p-values come from the rank-score test"
+        return replace(found, description=found.description + note)
+
+    def inverts(self, estimate: Estimate) -> Array:
+        return is_far(estimate, _q(estimate)) & (self.density is None and self.use_t is not False)
+
+    def inversion(self, estimate: Estimate) -> RankScores | None:
+        return RankScores(estimate, _q(estimate)) if self.inverts(estimate).all() else None
 
     def _with_density(self, estimate: Estimate, density: Density) -> FitCovariance:
-        q, (meat, curvature) = _q(estimate), design_sums(estimate, density)
+        q, (meat, curvature, alone) = _q(estimate), design_sums(estimate, density)
         bread, rounding = inverse(curvature), ROUNDING_MARGIN * estimate.rounding * np.sqrt(estimate.nobs)
         informative = np.isfinite(curvature).all((-1, -2)) & (estimate.solution.value > rounding)
         covariance = np.where(informative[:, None, None], q * (1 - q) * bread @ meat @ bread, np.nan)
         # A direction in which no row shows any density has no error to give.
         blind = np.eye(meat.shape[-1]) * (diagonal(meat) != 0)[:, None] - bread @ curvature
         blind = gram(blind * (np.abs(blind) > _NO_CURVATURE))
+        if not self.pools_variance:  # nor has one that a single row fixes
+            blind = blind + alone
         return self._covariance(estimate, self.description, covariance, bread, default_freedom(estimate), blind)
 
     def joint_meat(self, estimates: Sequence[Estimate], levels: Array) -> Array:
@@ -142,6 +157,9 @@ class DependentQuantile(Sandwich):
 
         return _allowing_for_ties(self._assemble(estimate, with_curvature), spacing)
 
+    def for_smooth_loss(self) -> Sandwich:
+        return Sandwich(self.name, self.dependence, use_t=self.use_t)
+
     def joint_meat(self, estimates: Sequence[Estimate], levels: Array) -> Array:
         """As in `IndependentQuantile`."""
         first = estimates[0]
@@ -154,26 +172,33 @@ class DependentQuantile(Sandwich):
         return self.dependence.meat(batch, score_whitening(batch, levels), joint=True).matrix[0]
 
 
-def joint_covariance(parts: Sequence[FitCovariance]) -> Covariance:
-    """Return the covariance of the stacked parameters of several quantile fits to the same rows."""
+def _diagonal_blocks(matrices: Iterable[Array]) -> Array:
     from scipy.linalg import block_diag
 
-    def diagonal_blocks(matrices: Iterable[Array]) -> Array:
-        return block_diag(*(matrix[0] for matrix in matrices))[None]
+    return block_diag(*(matrix[0] for matrix in matrices))[None]
 
+
+def _stacked(freedoms: Sequence[Freedom]) -> Freedom:
+    """Return the degrees of freedom for the stacked parameters of fits on one design."""
+    first = freedoms[0]
+    if isinstance(first, SerialFreedom):
+        return SerialFreedom(_diagonal_blocks(cast(SerialFreedom, one).noise for one in freedoms))
+    return StackedFreedom(first, len(freedoms)) if isinstance(first, BellMcCaffrey) else first
+
+
+def joint_covariance(parts: Sequence[FitCovariance]) -> Covariance:
+    """Return the covariance of the stacked parameters of several quantile fits to the same rows."""
     first, estimates = parts[0], [part.estimate for part in parts]
     kind = cast(IndependentQuantile | DependentQuantile, first.kind)
     meat = kind.joint_meat(estimates, np.array([[_q(one)] for one in estimates]))
-    bread = diagonal_blocks(part.bread for part in parts)
+    bread = _diagonal_blocks(part.bread for part in parts)
     # Each fit keeps its own block, which ties may have widened.
-    own = diagonal_blocks(np.ones_like(part.whitened) for part in parts) == 1
+    own = _diagonal_blocks(np.ones_like(part.whitened) for part in parts) == 1
     return Covariance(
-        whitener=diagonal_blocks(part.whitener for part in parts),
-        null=diagonal_blocks(part.null for part in parts),
+        whitener=_diagonal_blocks(part.whitener for part in parts),
+        null=_diagonal_blocks(part.null for part in parts),
         aliased=np.hstack([part.aliased for part in parts]),
-        whitened=np.where(own, diagonal_blocks(part.whitened for part in parts), bread @ meat @ bread),
-        freedom=StackedFreedom(first.freedom, len(parts))
-        if isinstance(first.freedom, BellMcCaffrey)
-        else first.freedom,
-        blind=diagonal_blocks(0 * part.bread if part.blind is None else part.blind for part in parts),
+        whitened=np.where(own, _diagonal_blocks(part.whitened for part in parts), bread @ meat @ bread),
+        freedom=_stacked([part.freedom for part in parts]),
+        blind=_diagonal_blocks(0 * part.bread if part.blind is None else part.blind for part in parts),
     )

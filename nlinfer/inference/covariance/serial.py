@@ -44,6 +44,19 @@ def _serial_part(
     return sums, scores[..., :most].copy(), scores[..., max(scores.shape[-1] - most, 0) :].copy()
 
 
+def bartlett_sums(estimate: Estimate, whiten: Whiten, lags: Array, joint: bool) -> tuple[Array, Array, Array]:
+    """Return the matrix, the curvature and the blind directions of a `Meat`, over each member's `lags`."""
+    most = int(lags.max())
+    sums, heads, tails = zip(*estimate.informative.map(partial(_serial_part, whiten, lags, joint)), strict=True)
+    (matrix, curvature, blind), before = add_up(sums), tails[0]
+    for head, tail in zip(heads[1:], tails[1:], strict=True) if most else ():
+        # Pairs of rows on the two sides of a join between blocks.
+        across = np.concatenate([before, head], -1)
+        matrix += _bartlett(across, lags) - _bartlett(before, lags) - _bartlett(head, lags)
+        before = np.concatenate([before, tail], -1)[..., -most:]
+    return matrix, curvature, blind
+
+
 def default_lags(nobs: Array) -> Array:
     """Return Newey and West's (1994) rule for the number of lags."""
     return (4 * (nobs / 100) ** (2 / 9)).astype(int)
@@ -53,23 +66,15 @@ def default_lags(nobs: Array) -> Array:
 class SerialCorrelation(Dependence):
     """Rows up to `maxlags` apart may be correlated. If `corrected`, the meat is multiplied by ``n / (n - p)``."""
 
-    maxlags: int | None = None
+    maxlags: int
     corrected: bool = False
 
     resampling = "block"
 
     def meat(self, estimate: Estimate, whiten: Whiten, joint: bool = False) -> Meat:
-        nobs = estimate.nobs
-        lags = default_lags(nobs) if self.maxlags is None else np.array([self.maxlags])
-        most = int(lags.max())
-        sums, heads, tails = zip(*estimate.informative.map(partial(_serial_part, whiten, lags, joint)), strict=True)
-        (matrix, curvature, blind), before = add_up(sums), tails[0]
-        for head, tail in zip(heads[1:], tails[1:], strict=True) if most else ():
-            # Pairs of rows on the two sides of a join between blocks.
-            across = np.concatenate([before, head], -1)
-            matrix += _bartlett(across, lags) - _bartlett(before, lags) - _bartlett(head, lags)
-            before = np.concatenate([before, tail], -1)[..., -most:]
+        nobs, lags = estimate.nobs, np.array([self.maxlags])
+        matrix, curvature, blind = bartlett_sums(estimate, whiten, lags, joint)
         if self.corrected:
             matrix = matrix * (nobs / np.maximum(nobs - estimate.rank, 1))[: len(matrix), None, None]
-        detail = f", Bartlett weights over {most} lag{'s' * (most != 1)}"
+        detail = f", Bartlett weights over {self.maxlags} lag{'s' * (self.maxlags != 1)}"
         return Meat(matrix, curvature, blind if np.any(blind) else None, default_freedom(estimate), detail)

@@ -91,9 +91,14 @@ def pure_error(estimate: Estimate) -> tuple[float, Reference, Reference]:
     return float(between @ between / df_num / pooled), Reference(1, df_num, df_denom), robust
 
 
+def _auxiliary_rows(block: Block, y: Array, x: Array) -> Block:
+    """Return the rows of an auxiliary regression, which keep whatever says how they depend on each other."""
+    return block._replace(y=y, x=x, weights=None, offset=None)
+
+
 def _squared_residuals(mean: Mean, family: Family, params: Array, on: str, scores: Block, block: Block) -> Block:
     x = mean_response(mean, family, params, block)[None] if on == "fitted" else block.x
-    return Block(scores.y**2, np.vstack([np.ones(len(block.y)), x]), clusters=block.clusters)
+    return _auxiliary_rows(block, scores.y**2, np.vstack([np.ones(len(block.y)), x]))
 
 
 def variance_regression(estimate: Estimate, on: str) -> Estimate:
@@ -127,6 +132,22 @@ def overdispersion(estimate: Estimate) -> tuple[float, int, Reference]:
     return float(squares - skew), df, Reference(df, df * count / kurtosis_factor, np.inf)
 
 
+def _excess(expected: float, terms: Block, block: Block) -> Block:
+    squares, skew, _, seen = terms.x
+    return _auxiliary_rows(block, squares - skew - expected * seen, seen[None])
+
+
+def excess_dispersion(estimate: Estimate, df: int) -> Estimate:
+    """Fit a constant to what each row adds to `overdispersion`'s statistic beyond its part of `df`."""
+    problem = estimate.problem
+    terms = score_rows(estimate).transform(
+        partial(_dispersion_sums, problem.mean, estimate.family, estimate.params), problem.rows
+    )
+    expected = df / (df + np.count_nonzero(estimate.whitener[0].any(1)))
+    auxiliary = Problem(Linear(1), Gaussian(), terms.transform(partial(_excess, expected), problem.rows))
+    return identify(auxiliary, solve(auxiliary))
+
+
 @dataclass(frozen=True)
 class _Bent(Mean):
     """A predictor, plus a last parameter times the square of its fitted value without any offset."""
@@ -150,7 +171,8 @@ class _Bent(Mean):
     def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         eta, jacobian = self.inner.value_and_jacobian(params[:, :-1], block)
         square = (self.inner.value(self.fitted, block._replace(offset=None)) - self.centre) ** 2
-        last = np.broadcast_to(square, (*jacobian.shape[:-2], *square.shape))
+        column = square[:, None] if block.x.ndim == 3 else square
+        last = np.broadcast_to(column, (*jacobian.shape[:-2], 1, square.shape[-1]))
         return eta + params[:, -1:] * square, np.concatenate([jacobian, last], -2)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from nlinfer.core import Array
+from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import diagonal, dot, orthogonalize
 from nlinfer.core.means import Linear, Mean
 from nlinfer.core.outliers import observed
@@ -16,11 +18,13 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import UnpairedRowsError
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.estimate import Estimate
+from nlinfer.inference.hypotheses.vanishing import SAME_CURVE, Vanishing, nudged, shape_parameters
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.solve import solve
+from nlinfer.solvers.starts.find import find_start
 
-#: The larger model reproduces the smaller if their squared difference is below this fraction of the fit's.
-_REPRODUCED = 1e-14
+#: A start that has not met the smaller fit in this many iterations is better replaced by another.
+_ITERATIONS = 200
 #: It follows a parameter if it leaves less than this of its tangent. A curve's tangents are known less exactly.
 _LINEAR_TOLERANCE, _CURVE_TOLERANCE = 1e-11, 1e-6
 
@@ -56,28 +60,74 @@ def _tangents(outer: Mean, at: Array, inner: Mean, params: Array, mine: Block, t
     return Block(mine.y, np.concatenate(parts))
 
 
-def nesting(full: Estimate, restricted: Estimate) -> tuple[Array, Solution] | None:
-    """Return the Jacobian of the restrictions that turn one fit into another, and the other in its parameters.
+def _reproduce(chase: Problem, starts: Iterable[Array]) -> Array | None:
+    """Return parameters at which the larger model meets the smaller one's fitted values, if a start leads to any."""
+    tolerance = SAME_CURVE * chase.rows.reduce(lambda block: (block.y @ block.y,))[0] + 1e-24
+    for start in starts:
+        found = solve(chase, chase.clip(start), _ITERATIONS)
+        if found.value[0] <= tolerance:
+            return found.params
+    return None
+
+
+def _starts(chase: Problem, fitted: Array, shared: Array) -> Iterator[Array]:
+    """Yield the larger fit; then the smaller fit's values with the usual neutral ones for the rest; then a search."""
+    yield fitted
+    if not shape_parameters(chase):
+        return
+    for others in (fitted, 1.0, 0.0):
+        yield np.where(np.isnan(shared), others, shared)
+    yield find_start(chase, np.full(fitted.shape, np.nan), thresholds.SEARCH_ROWS[0])[0]
+
+
+def _vanishing(chase: Problem, fitted: Array, params: Array) -> tuple[list[int], Array]:
+    """List parameters that may take any value while the smaller fit is still met, and return such a point."""
+    which: list[int] = []
+    for j in shape_parameters(chase):
+        pinned = chase.pin(j, nudged(chase, fitted, j)[0, j])
+        found = _reproduce(pinned, (params, fitted))
+        if found is not None:
+            which, chase, params = [*which, j], pinned, found
+    return which, params
+
+
+class Nested(NamedTuple):
+    """A smaller fit in a larger one's parameters, with the restrictions' Jacobian or else what vanishes under them."""
+
+    solution: Solution
+    jacobian: Array
+    vanishing: Vanishing | None = None
+
+
+def nesting(full: Estimate, restricted: Estimate, shared: Array) -> Nested | None:
+    """Return how one fit is nested in another, or None if it is not.
 
     The larger model must reproduce the smaller one's fitted values, and there follow each of its parameters.
-    Otherwise the result is None.
+    `shared`, ``(1, p)``, holds the smaller fit's values of the parameters that have the same name, and NaN elsewhere.
     """
     outer, inner = full.problem, restricted.problem
     chase = replace(
         outer, loss=Gaussian(), rows=outer.rows.transform(partial(_chase, inner.mean, restricted.params), inner.rows)
     )
-    found = solve(chase, full.params)
-    if not found.value[0] <= _REPRODUCED * chase.rows.reduce(lambda block: (block.y @ block.y,))[0] + 1e-24:
+    params = _reproduce(chase, _starts(chase, full.params, shared))
+    if params is None:
         return None
+    which, params = _vanishing(chase, full.params, params)
+    solution = replace(restricted.solution, params=params, history=[], information=None)
     size = outer.mean.size
-    rows = outer.rows.transform(partial(_tangents, outer.mean, found.params, inner.mean, restricted.params), inner.rows)
+    rows = outer.rows.transform(partial(_tangents, outer.mean, params, inner.mean, restricted.params), inner.rows)
     both = Problem(Linear(size + inner.mean.size), Gaussian(), rows)
     free, zeros = np.r_[outer.free, inner.free], np.zeros((1, both.mean.size))
+    free[which] = False
     whitener, null = orthogonalize(
         both.triangle(zeros) * free, _LINEAR_TOLERANCE if outer.mean.linear else _CURVE_TOLERANCE
     )
     if diagonal(whitener)[0, size:].any():
         return None
+    if which:
+        count = np.count_nonzero(outer.free) - int(restricted.rank[0])
+        vanishing = Vanishing(which, params, null[0, size:, :size][inner.free])
+        return Nested(solution, np.zeros((max(count, 0), size)), vanishing)
     # In whitened coordinates, the restrictions are the complement of the smaller model's tangents.
     axes = full.whitener[0]
     if full.separating.any():  # an infinite coefficient is still one to restrict
@@ -92,4 +142,4 @@ def nesting(full: Estimate, restricted: Estimate) -> tuple[Array, Solution] | No
     )
     jacobian = np.zeros((len(complement), size))
     jacobian[:, live] = complement @ unwhiten.T
-    return jacobian, replace(restricted.solution, params=found.params, history=[], information=None)
+    return Nested(solution, jacobian)

@@ -19,14 +19,19 @@ from nlinfer.solvers.loop import Solution
 _DEPENDENT = 1e-13
 #: A covariance whose eigenvalues differ by more than this is singular, as with fewer clusters than restrictions.
 _SINGULAR = 1e-14
+#: Up to this many restrictions, a joint test is always Hotelling's.
+_FEW_RESTRICTIONS = 4
+#: Beyond, it is so while its small-sample factor is above this: about five degrees of freedom for each restriction.
+_LEAST_FACTOR = 0.8
 
 
 class Reference(NamedTuple):
-    """The F distribution of a statistic divided by `divisor`."""
+    """The F distribution of a statistic divided by `divisor`; `pooled` if `wald` averaged the variances."""
 
     divisor: float
     df_num: float
     df_denom: float
+    pooled: bool = False
 
     def pvalue(self, statistic: float) -> float:
         """Return the upper tail."""
@@ -47,13 +52,45 @@ def _orthonormal(covariance: Covariance, jacobian: Array) -> tuple[Array, Array]
     return mixer, mixer @ directions[0]
 
 
-def wald(covariance: Covariance, values: Array, jacobian: Array) -> tuple[float, Reference]:
-    """Return the chi-square form of the statistic for ``values = 0``, and its reference."""
+def _noise_if_many(covariance: Covariance, directions: Array) -> float:
+    """Return one over Hotelling's eta if these directions are too many to invert their covariance, and else zero."""
+    count = len(directions)
+    if count <= _FEW_RESTRICTIONS:
+        return 0.0
+    factor = float(np.ravel(covariance.freedom(directions[None, None])[1])[0])
+    return (1 - factor) / (count - 1) if factor < _LEAST_FACTOR else 0.0
+
+
+@np.errstate(all="ignore")
+def _weighted_sum(covariance: Covariance, weights: Array, directions: Array, noise: float) -> Reference:
+    """Match two moments of a sum of chi-squares, whose `weights` are the estimated variances along `directions`.
+
+    With `noise`, from `_noise_if_many`, the weights lose the part of their scatter that estimation alone would give.
+    """
+    count, fractions = len(weights), np.maximum(weights, 0) / weights.sum()
+    if noise:
+        deviations = fractions - 1 / count
+        of_total = 2 / covariance.freedom.of_trace(unit_length(directions) / np.sqrt(count))
+        by_chance = (noise * (count + 1) - of_total) / count / (1 + of_total)
+        fractions = 1 / count + deviations * np.sqrt(np.clip(1 - by_chance / (deviations @ deviations), 0, 1))
+    df = covariance.freedom.of_trace(unit_length(directions) * np.sqrt(fractions)[:, None])
+    return Reference(float(weights.sum()), float(1 / (fractions @ fractions)), df)
+
+
+def wald(covariance: Covariance, values: Array, jacobian: Array, pool: bool = True) -> tuple[float, Reference]:
+    """Return the chi-square form of the statistic for ``values = 0``, and its reference.
+
+    The inverse of a noisy covariance of many restrictions leaves a test no power. If it may `pool`, their sum of squares
+    is then divided by their average variance instead (Brunner, Dette and Munk 1997).
+    """
     mixer, directions = _orthonormal(covariance, jacobian)
     count, variance = len(values), directions @ covariance.whitened[0] @ directions.T
     if not np.isfinite(variance).all():
         return np.nan, Reference(count, count, np.nan)
     scales, axes = np.linalg.eigh(variance)
+    if pool and scales[-1] > 0 and (noise := _noise_if_many(covariance, directions)):
+        reference = _weighted_sum(covariance, scales, axes.T @ directions, noise)
+        return float(np.sum((mixer @ values) ** 2) / scales.mean()), reference._replace(divisor=count, pooled=True)
     statistic = np.sum((mixer @ values @ axes) ** 2 / scales) if scales[0] > _SINGULAR * scales[-1] else np.nan
     df, shrink = (float(np.ravel(part)[0]) for part in covariance.freedom(directions[None, None]))
     return float(statistic), Reference(count / shrink if df > 0 else np.nan, count, df)
@@ -75,10 +112,7 @@ def ratio_reference(covariance: FitCovariance, jacobian: Array) -> Reference:
         return Reference(np.nan, len(jacobian), np.nan)
     root = np.linalg.inv(np.linalg.cholesky(bread))
     weights, axes = np.linalg.eigh(root @ variance @ root.T)
-    eigen = axes.T @ root @ directions
-    fractions = np.maximum(weights, 0) / weights.sum()
-    df = covariance.freedom.of_trace(unit_length(eigen) * np.sqrt(fractions)[:, None])
-    return Reference(float(weights.sum()), float(1 / (fractions @ fractions)), df)
+    return _weighted_sum(covariance, weights, axes.T @ root @ directions, _noise_if_many(covariance, directions))
 
 
 def _separated_reference(covariance: FitCovariance, count: int) -> Reference:

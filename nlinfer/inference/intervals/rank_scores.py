@@ -1,0 +1,91 @@
+"""Intervals and tests of a far quantile's coefficients, by the rank-score test (Koenker 2005, section 3.5).
+
+The rank score of a coefficient is the slope of its profiled check loss, and needs no density. So an end of an interval
+is the minimum of the loss, tilted by the critical slope. Where the tilted loss has no minimum, the end is infinite.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.distributions import critical_value, f_tail
+from nlinfer.core.linalg import diagonal
+from nlinfer.core.means import Linear
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, LocalRows, row_weights
+from nlinfer.families.quantile import Quantile
+from nlinfer.inference.estimate import Estimate
+from nlinfer.solvers.solve import solve
+
+#: A quantile is far when the squared skewness of its count of rows, for each coefficient, exceeds this. That is
+#: with fewer than about ten rows beyond it for each; the sandwich covered under 93% there.
+_MOST_SKEW = 0.1
+#: An end that moves the fit by more than this many times the largest residual is infinite.
+_FARTHEST = 1e4
+#: The slope of the profiled loss at zero is taken over this fraction of the way to the estimate.
+_STEP = 1e-5
+
+
+def is_far(estimate: Estimate, q: float) -> Array:
+    """Mark the linear fits that have too few rows beyond their quantile for a density to be estimated."""
+    skew = (1 - 2 * q) ** 2 / (q * (1 - q)) * estimate.rank / estimate.nobs
+    return (skew > _MOST_SKEW) & estimate.problem.mean.linear & estimate.problem.unbounded
+
+
+class RankScores:
+    """The rank-score test of each coefficient of a single linear quantile fit."""
+
+    def __init__(self, estimate: Estimate, q: float) -> None:
+        problem, block = estimate.problem, estimate.problem.rows.whole()
+        fitted, x = problem.mean.value_and_jacobian(estimate.params, block)
+        weights, live = row_weights(block), diagonal(estimate.whitener)[0] != 0
+        axes, triangle = np.linalg.qr((estimate.whitener[0, live] @ x * weights).T)
+        # The programs are solved for the change in the fit, on orthonormal columns. These give each coefficient's.
+        self._contrasts = np.linalg.solve(triangle.T, estimate.whitener[0, live]).T
+        self._x, self._residuals = np.ascontiguousarray(axes.T), (block.y - fitted[0]) * weights
+        self._q, self._params, self._df = q, estimate.params[0], np.array(len(weights) - len(self._x))
+        self._sd = np.sqrt(q * (1 - q))
+
+    def _direction(self, j: int) -> tuple[Array, float, float]:
+        """Return a coefficient's unit direction, its change along that, and Cornish and Fisher's term for its score."""
+        unit = float(np.linalg.norm(self._contrasts[j]))
+        direction = self._contrasts[j] / unit
+        skewness = (1 - 2 * self._q) / self._sd * np.sum((direction @ self._x) ** 3)
+        return direction, unit, float(skewness) / 6
+
+    def _fit(self, y: Array, x: Array) -> tuple[Array, float]:
+        if not len(x):
+            return np.empty(0), float(y @ (self._q - (y < 0)))
+        found = solve(Problem(Linear(len(x)), Quantile(self._q), LocalRows(Block(y, x))))
+        return found.params[0], float(found.value[0])
+
+    def interval(self, j: int, alpha: float) -> Array:
+        """Return the values of coefficient `j` that the test does not reject."""
+        direction, unit, skew = self._direction(j)
+        critical, ends = float(critical_value(self._df, alpha)), np.empty(2)
+        limit = _FARTHEST * np.abs(self._residuals).max() / np.abs(direction @ self._x).max()
+        for i, side in enumerate((-1, 1)):
+            # The long tail of the score lengthens its end. The short tail is too discrete to shorten the other.
+            slope = self._sd * (critical + max(side * skew, 0) * max(critical**2 - 1, 0))
+            # A row that stays above the fit until the coefficient reaches the limit tilts the loss by that slope.
+            length = slope / self._q
+            tilted = np.r_[self._residuals, length * limit], np.c_[self._x, length * side * direction]
+            move = direction @ self._fit(*tilted)[0]
+            ends[i] = self._params[j] + unit * move if abs(move) < limit / 2 else side * np.inf
+        return ends
+
+    def pvalue(self, j: int) -> float:
+        """Return the two-sided p-value of coefficient `j` against zero: the level at which its interval reaches it."""
+        direction, unit, skew = self._direction(j)
+        move = -self._params[j] / unit
+        if move == 0:
+            return 1.0
+        others = np.linalg.svd(direction[None])[2][1:] @ self._x
+        at_zero, nearer = (
+            self._fit(self._residuals - part * move * direction @ self._x, others)[1] for part in (1, 1 - _STEP)
+        )
+        score, skew = max(at_zero - nearer, 0) / abs(_STEP * move) / self._sd, max(np.sign(move) * skew, 0)
+        if score > 1:  # solves score = t + skew * (t**2 - 1)
+            score = 2 * (score + skew) / (1 + np.sqrt(1 + 4 * skew * (score + skew)))
+        return float(f_tail(score**2, 1, self._df))
