@@ -24,6 +24,14 @@ _LEAST_COMPLEMENT = 1e-9
 _GAMMA_POWERS = np.arange(-2.5, 4)
 
 
+def _cautious(loo: Array | float, spare: Array | float) -> Array:
+    """Raise a leave-one-out error by the relative variance of a spread measured on `spare` degrees of freedom.
+
+    Close to interpolation, an error is often low by luck. Where the data have little noise it is far lower.
+    """
+    return loo * (1 + 2 / np.maximum(spare, _LEAST_COMPLEMENT))
+
+
 @dataclass(frozen=True)
 class Ridge:
     """The mean response plus a ridge fit of the rest, on features that make the weighted Gram matrix diagonal.
@@ -74,12 +82,12 @@ class Ridge:
         """Return the fit at `alpha`, or at the best one, and its summed squared error when each row is left out."""
         alphas = self.spectrum.max(initial=1e-300) * _ALPHAS if alpha is None else np.array([alpha])
 
-        def squares(block: Block, phi: Array) -> tuple[Array, Array]:
+        def squares(block: Block, phi: Array) -> tuple[Array, ...]:
             errors, complement = self._errors(alphas, block, phi)
-            return errors**2 @ row_weights(block), np.count_nonzero(complement < _LEAST_COMPLEMENT, axis=-1)
+            return errors**2 @ row_weights(block), complement.sum(-1), (complement < _LEAST_COMPLEMENT).sum(-1)
 
-        scores, lost = self.features.reduce(rows, squares)
-        best = np.where(lost, np.inf, scores).argmin()
+        scores, spare, lost = self.features.reduce(rows, squares)
+        best = np.where(lost, np.inf, _cautious(scores, spare)).argmin()
         return replace(self, alpha=float(alphas[best])), float(scores[best])
 
     @property
@@ -134,6 +142,6 @@ def tune_width(rows: Rows, kernel: Kernel, alpha: float | None, centred: bool) -
         for power in powers:
             trial = kernel._replace(gamma=kernel.gamma * 10**power)
             tried[power] = Ridge.prepare(sample, trial, LANDMARKS // 2, centred).tuned(sample, alpha)
-        best = min(tried, key=lambda power: tried[power][1])
+        best = min(tried, key=lambda power: float(_cautious(tried[power][1], sample.count - tried[power][0].edf)))
         powers = best + np.array([-step, step])
     return tried[best]

@@ -60,7 +60,9 @@ def wald_outcome(
         reference = Reference(len(values), len(values), np.inf)
     symbol, divisor = ("F", reference.divisor) if use_f or not np.isinf(reference.df_denom) else ("chi2", 1)
     pvalue = reference.pvalue(statistic)
-    note = f"variances averaged over the restrictions, which count as {reference.df_num:.3g}" if reference.pooled else ""
+    note = (
+        f"variances averaged over the restrictions, which count as {reference.df_num:.3g}" if reference.pooled else ""
+    )
     return HypothesisTest(name, label, symbol, statistic / divisor, pvalue, len(values), reference.df_denom, note)
 
 

@@ -150,7 +150,9 @@ class UnknownLags(Dependence):
             products = products + sum(last[:, 1] * first[:, 0] for last, first in zip(ends, ends[1:], strict=False))
             lags = _lags(products / squares, nobs)
             span = ((lags + 1) / nobs)[:, None, None]
-            matrix, curvature, blind = bartlett_sums(estimate, whiten, lags.max(keepdims=True) if joint else lags, joint)
+            matrix, curvature, blind = bartlett_sums(
+                estimate, whiten, lags.max(keepdims=True) if joint else lags, joint
+            )
             # The scores sum to zero, which costs that span of their variance; and the squared weights average 2 / 3.
             matrix, noise = matrix / (1 - span[: len(matrix)]), np.eye(size) * span * 2 / 3
             detail = f", Bartlett weights over {lags.max()} lags"

@@ -1,7 +1,7 @@
 """Tests under whose null some parameters vanish, as a peak's position does with its height (Davies 1977).
 
-The fit has then searched over them, so its likelihood ratio is not F. The test is the largest score statistic over a
-grid of their values, and its null distribution is simulated (Hansen 1996).
+The fit has then searched over them, so its likelihood ratio is not F. Its null distribution is that of the largest score
+statistic over a grid of their values, which is simulated (Hansen 1996).
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.curves import Curve, Submodels
 from nlinfer.core.distributions import critical_value
-from nlinfer.core.linalg import diagonal, dot, orthogonalize, weigh
-from nlinfer.core.means import Mean
+from nlinfer.core.linalg import EPS, diagonal, dot, orthogonalize, weigh
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, row_weights
-from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.covariance.base import CovarianceType, FitCovariance
 from nlinfer.inference.covariance.cosines import cosine_count
+from nlinfer.inference.estimate import Estimate
 from nlinfer.solvers.starts.find import lift
 from nlinfer.solvers.starts.proposals import CommonRandomNumbers, propose
 
@@ -76,6 +76,11 @@ class Vanishing:
     params: Array
     tangents: Array
 
+    @property
+    def mask(self) -> Array:
+        """Mark those parameters."""
+        return np.isin(np.arange(self.params.shape[-1]), self.which)
+
 
 def vanishing_under(problem: Problem, params: Array, jacobian: Array) -> Vanishing | None:
     """Return what vanishes at a fit under restrictions with this Jacobian, if anything does."""
@@ -113,7 +118,7 @@ def _grid(problem: Problem, block: Block, null: Vanishing) -> Array:
         kept = null.params.repeat(_GRID, 0)
         kept[:, null.which] = np.nan
         drawn = propose(mean, sample, random, kept, problem.bounds, focus)
-    return np.where(np.isin(np.arange(mean.size), null.which), drawn, null.params)
+    return np.where(null.mask, drawn, null.params)
 
 
 def _beyond(known: Array, columns: Array) -> Array:
@@ -129,19 +134,10 @@ def _beyond(known: Array, columns: Array) -> Array:
     return columns
 
 
-def _bases(mean: Mean, block: Block, root: Array, known: Array, grid: Array, columns: Array) -> Iterator[Array]:
-    """Yield, for stretches of the grid, the directions that the larger model adds there. `root` weights the rows."""
-    length = max(_HELD_ENTRIES // (mean.size * len(block.y)), 1)
-    for start in range(0, len(grid), length):
-        values, jacobian = mean.value_and_jacobian(grid[start : start + length], block)
-        basis = _beyond(known, np.where(np.isfinite(values)[:, None], jacobian[:, columns], 0) * root)
-        yield basis[:, basis.any((0, 2))]
-
-
-def _units(covariance: FitCovariance, block: Block) -> Array:
+def _units(kind: CovarianceType, block: Block) -> Array:
     """Return a code for each row, which rows that may be correlated share."""
     position = np.arange(len(block.y))
-    if covariance.kind.independent:
+    if kind.independent:
         return position % _MOST_UNITS
     if block.clusters is None:
         return position * min(cosine_count(len(position)), _MOST_UNITS) // len(position)
@@ -156,66 +152,110 @@ def _summing(units: Array) -> Callable[[Array], Array]:
     return lambda values: np.add.reduceat(values[..., order], starts, -1)
 
 
-def _tail(statistic: float, draws: Array, least: float) -> float:
+def _tail(statistic: float, draws: Array) -> float:
     """Return the fraction of `draws` that reach a statistic, and beyond the largest ones an exponential tail.
 
-    Their mean excess sets its scale, but no less than `least`: that of a single point of the grid.
+    Their mean excess sets its scale, but no less than a chi-square's, which is two.
     """
     largest = np.sort(draws)[-_TAIL_DRAWS:]
     if statistic <= largest[0] * (1 + _DEPENDENT):
         return float(np.mean(draws >= statistic * (1 - _DEPENDENT)))
-    return float(_TAIL_DRAWS / len(draws) * np.exp((largest[0] - statistic) / max(largest.mean() - largest[0], least)))
+    reached = np.mean(draws >= largest[0] * (1 - _DEPENDENT))  # with few clusters, many draws are tied
+    return float(reached * np.exp((largest[0] - statistic) / max(largest.mean() - largest[0], 2)))
+
+
+class _Linearized:
+    """The null fit as a linear regression, to which each value of the vanishing parameters adds some columns.
+
+    Attributes
+    ----------
+    known : ndarray, (r, n)
+        The null's own columns, orthonormal.
+    residuals : ndarray, (n,)
+        Its Pearson residuals.
+    """
+
+    def __init__(self, problem: Problem, block: Block, null: Vanishing) -> None:
+        self._problem, self._block = problem, block
+        self._columns = np.flatnonzero(problem.free & ~null.mask)
+        eta, jacobian = problem.mean.value_and_jacobian(null.params, block)
+        self._root = np.sqrt(weigh(row_weights(block), problem.loss.derivatives(block, eta).information)).ravel()
+        self.known = _beyond(np.zeros((0, len(block.y))), (null.tangents @ jacobian[0] * self._root)[None])[0]
+        residuals = self.pearson(null.params)
+        self.residuals = residuals - self.known @ residuals @ self.known
+
+    def pearson(self, params: Array) -> Array:
+        """Return the residuals at some parameters, in units of the null's standard deviations."""
+        block = self._block
+        slope = self._problem.loss.derivatives(block, self._problem.mean.value(params, block)).slope
+        return np.where(self._root > 0, -weigh(slope, block.weights)[0] / self._root, 0)
+
+    def bases(self, grid: Array) -> Iterator[Array]:
+        """Yield, for stretches of a grid of parameters, the orthonormal columns that each point adds."""
+        mean = self._problem.mean
+        length = max(_HELD_ENTRIES // (mean.size * len(self._root)), 1)
+        for start in range(0, len(grid), length):
+            values, jacobian = mean.value_and_jacobian(grid[start : start + length], self._block)
+            yield _beyond(
+                self.known, np.where(np.isfinite(values)[:, None], jacobian[:, self._columns], 0) * self._root
+            )
+
+    def explained(self, basis: Array) -> float:
+        """Return the most of the residuals' sum of squares that any point of a basis explains."""
+        return float(((basis @ self.residuals) ** 2).sum(1).max())
+
+
+def _error_sizes(linear: _Linearized, estimate: Estimate) -> Array:
+    """Return the null's residuals, corrected for leverage.
+
+    A real feature must not pass for noise, so they stop at the largest that the larger fit's own noise would give.
+    """
+    own = linear.pearson(estimate.params)
+    df = max(len(own) - estimate.rank[0], 1)
+    limit = np.maximum(np.abs(own), np.sqrt(own @ own / df) * critical_value(np.array(df), 0.05 / len(own)))
+    return linear.residuals.clip(-limit, limit) / np.sqrt(np.maximum(1 - (linear.known**2).sum(0), _DEPENDENT))
 
 
 @np.errstate(all="ignore")
 def simulated_pvalue(covariance: FitCovariance, null: Vanishing) -> float:
-    """Return the p-value of the largest score statistic over the vanishing parameters.
+    """Return the chance that a search over the vanishing parameters would improve on the null as much by luck.
 
     Where the covariance pools the variance, the null's errors are normal. Otherwise they are its residuals with random
     signs, one for each row, cluster or stretch of time.
     """
     estimate, kind, rng = covariance.estimate, covariance.kind, np.random.default_rng(0)
-    problem, mean, block = estimate.problem, estimate.problem.mean, estimate.problem.rows.whole()
+    problem, block = estimate.problem, estimate.problem.rows.whole()
     if kind.independent or block.clusters is not None:  # the draws must not depend on the order of the rows
         block = block.take(np.lexsort((block.y, *block.x[::-1])))
-    eta, jacobian = mean.value_and_jacobian(null.params, block)
-    terms = problem.loss.derivatives(block, eta)
-    root = np.sqrt(weigh(row_weights(block), terms.information)).ravel()
-    known = _beyond(np.zeros((0, len(root))), (null.tangents @ jacobian[0] * root)[None])[0]
-
-    def pearson(slope: Array) -> Array:
-        return np.where(root > 0, -weigh(slope, block.weights)[0] / root, 0)
-
-    residuals = pearson(terms.slope)
-    residuals -= known @ residuals @ known
-    df, units = len(root) - np.count_nonzero(known.any(1)), _units(covariance, block)
-    total, count = _summing(units), units.max() + 1
+    linear, units = _Linearized(problem, block, null), _units(kind, block)
+    total, shape = _summing(units), (units.max() + 1, _DRAWS)
     if kind.pools_variance:
-        errors, multipliers = total(np.ones(len(root)))[units] ** -0.5, rng.standard_normal((count, _DRAWS))
+        errors, multipliers = np.bincount(units)[units] ** -0.5, rng.standard_normal(shape)
     else:
-        # A real feature must not pass for noise, so residuals stop where the larger fit's own noise would.
-        own = pearson(problem.loss.derivatives(block, mean.value(estimate.params, block)).slope)
-        own_df = max(len(own) - estimate.rank[0], 1)
-        extreme = np.sqrt(own @ own / own_df) * critical_value(np.array(own_df), 0.05 / len(own))
-        limit = np.maximum(np.abs(own), extreme)
-        errors = residuals.clip(-limit, limit) / np.sqrt(np.maximum(1 - (known**2).sum(0), _DEPENDENT))
-        multipliers = rng.choice([-1.0, 1.0], (count, _DRAWS))
+        errors, multipliers = _error_sizes(linear, estimate), rng.choice([-1.0, 1.0], shape)
+    df = len(units) - np.count_nonzero(linear.known.any(1))
 
-    columns = np.flatnonzero(problem.free & ~np.isin(np.arange(mean.size), null.which))
-    observed, drawn = 0.0, np.zeros(_DRAWS)
-    for basis in _bases(mean, block, root, known, _grid(problem, block, null), columns):
-        observed = max(observed, ((basis @ residuals) ** 2).sum(1).max())
-        loadings = total(basis * errors)
-        drawn = np.maximum(drawn, np.max(sum((part @ multipliers) ** 2 for part in loadings.swapaxes(0, 1)), axis=0))
-    fitted = np.where(np.isin(np.arange(mean.size), null.which), estimate.params, null.params)
-    (basis,) = _bases(mean, block, root, known, fitted, columns)
-
-    # On this scale the statistic at one point has the tail of a chi-square.
-    def scaled(explained: Array, squares: Array) -> Array:
+    def statistic(explained: Array | float, squares: Array | float) -> Array:
+        """Return the likelihood ratio, which at one point of the grid has about the tail of a chi-square."""
         if kind.trusts_law and estimate.family.dispersion.fixed:
-            return explained
-        return -max(df - 1, 1) * np.log1p(-np.minimum(explained / squares, 1 - 1e-16))
+            return np.asarray(explained)
+        return -max(df - 1, 1) * np.log1p(-np.minimum(np.divide(explained, squares), 1 - EPS))
 
-    squares = total(errors**2) @ multipliers**2 - ((total(known * errors) @ multipliers) ** 2).sum(0)
-    on_grid, at_fit = scaled(np.array([observed, np.sum((basis @ residuals) ** 2)]), residuals @ residuals)
-    return _tail(max(on_grid, _OFF_GRID * at_fit), scaled(drawn, squares), 2)
+    observed, drawn = 0.0, np.zeros(_DRAWS)
+    for basis in linear.bases(_grid(problem, block, null)):
+        observed = max(observed, linear.explained(basis))
+        loadings = total(basis[:, basis.any((0, 2))] * errors)
+        drawn = np.maximum(drawn, np.max(sum((part @ multipliers) ** 2 for part in loadings.swapaxes(0, 1)), axis=0))
+    drawn_squares = total(errors**2) @ multipliers**2 - ((total(linear.known * errors) @ multipliers) ** 2).sum(0)
+
+    squares, (own_basis,) = (
+        linear.residuals @ linear.residuals,
+        linear.bases(np.where(null.mask, estimate.params, null.params)),
+    )
+    on_grid, at_fit = statistic(observed, squares), statistic(linear.explained(own_basis), squares)
+    found = max(on_grid, _OFF_GRID * at_fit)
+    if (
+        problem.loss.quadratic
+    ):  # far from the null, a refit gains more than its linearisation; but not from off the grid
+        found = max(found, statistic(squares - 2 * estimate.solution.value[0], squares) - max(at_fit - on_grid, 0))
+    return _tail(float(found), statistic(drawn, drawn_squares)) if np.isfinite(found) else np.nan

@@ -47,12 +47,10 @@ class RankScores:
         self._q, self._params, self._df = q, estimate.params[0], np.array(len(weights) - len(self._x))
         self._sd = np.sqrt(q * (1 - q))
 
-    def _direction(self, j: int) -> tuple[Array, float, float]:
-        """Return a coefficient's unit direction, its change along that, and Cornish and Fisher's term for its score."""
+    def _direction(self, j: int) -> tuple[Array, float]:
+        """Return a coefficient's unit direction, and its change along that."""
         unit = float(np.linalg.norm(self._contrasts[j]))
-        direction = self._contrasts[j] / unit
-        skewness = (1 - 2 * self._q) / self._sd * np.sum((direction @ self._x) ** 3)
-        return direction, unit, float(skewness) / 6
+        return self._contrasts[j] / unit, unit
 
     def _fit(self, y: Array, x: Array) -> tuple[Array, float]:
         if not len(x):
@@ -62,14 +60,11 @@ class RankScores:
 
     def interval(self, j: int, alpha: float) -> Array:
         """Return the values of coefficient `j` that the test does not reject."""
-        direction, unit, skew = self._direction(j)
-        critical, ends = float(critical_value(self._df, alpha)), np.empty(2)
+        direction, unit = self._direction(j)
+        # A row of this length, which stays above the fit until the limit, tilts the loss by the critical slope.
+        length, ends = self._sd * float(critical_value(self._df, alpha)) / self._q, np.empty(2)
         limit = _FARTHEST * np.abs(self._residuals).max() / np.abs(direction @ self._x).max()
         for i, side in enumerate((-1, 1)):
-            # The long tail of the score lengthens its end. The short tail is too discrete to shorten the other.
-            slope = self._sd * (critical + max(side * skew, 0) * max(critical**2 - 1, 0))
-            # A row that stays above the fit until the coefficient reaches the limit tilts the loss by that slope.
-            length = slope / self._q
             tilted = np.r_[self._residuals, length * limit], np.c_[self._x, length * side * direction]
             move = direction @ self._fit(*tilted)[0]
             ends[i] = self._params[j] + unit * move if abs(move) < limit / 2 else side * np.inf
@@ -77,15 +72,13 @@ class RankScores:
 
     def pvalue(self, j: int) -> float:
         """Return the two-sided p-value of coefficient `j` against zero: the level at which its interval reaches it."""
-        direction, unit, skew = self._direction(j)
+        direction, unit = self._direction(j)
         move = -self._params[j] / unit
-        if move == 0:
+        if abs(move) <= _STEP * np.abs(self._residuals).mean():  # the estimate is zero, but for rounding
             return 1.0
         others = np.linalg.svd(direction[None])[2][1:] @ self._x
         at_zero, nearer = (
             self._fit(self._residuals - part * move * direction @ self._x, others)[1] for part in (1, 1 - _STEP)
         )
-        score, skew = max(at_zero - nearer, 0) / abs(_STEP * move) / self._sd, max(np.sign(move) * skew, 0)
-        if score > 1:  # solves score = t + skew * (t**2 - 1)
-            score = 2 * (score + skew) / (1 + np.sqrt(1 + 4 * skew * (score + skew)))
+        score = max(at_zero - nearer, 0) / abs(_STEP * move) / self._sd
         return float(f_tail(score**2, 1, self._df))
