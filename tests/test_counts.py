@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -47,3 +48,55 @@ def test_a_prediction_never_assumes_an_exposure(frame):
 def test_step_control_recovers_from_a_far_start(frame):
     model = nlinfer.poisson("count ~ x", frame)
     assert_allclose(model.fit(start_params=[-20, 3]).params, model.fit().params)
+
+
+# ---- Few counts
+
+
+TABLE = pd.DataFrame({"arm": [0, 1, 0, 1], "sex": [0, 0, 1, 1], "events": [15, 5, 30, 12], "n": 50})
+
+
+def test_a_two_by_two_table_has_woolfs_error_however_it_is_given():
+    table, woolf = TABLE[:2], np.sqrt(1 / 15 + 1 / 35 + 1 / 5 + 1 / 45)
+    for model in (
+        nlinfer.logit("events ~ arm", table, trials="n"),
+        nlinfer.logit("I(events / n) ~ arm", table, weights="n"),
+    ):
+        res = model.fit()
+        assert_allclose(res.bse.arm, woolf)
+        assert not res.use_t
+        assert "model's own variance" in res.covariance.description
+    with pytest.warns(nlinfer.errors.EstimationWarning):
+        assert model.fit(cov_type="HC2").bse.isna().all()
+
+
+@pytest.mark.parametrize("events", [[15, 5, 30, 12], [30, 5, 10, 25]])
+def test_a_small_table_takes_the_larger_of_two_variances(events):
+    model = nlinfer.logit("events ~ arm + sex", TABLE.assign(events=events), trials="n")
+    assert_allclose(model.fit().bse, np.maximum(model.fit(cov_type="HC2").bse, model.fit(cov_type="nonrobust").bse))
+
+
+def test_saturated_rates_converge():
+    rng = np.random.default_rng(1)
+    for years in rng.integers(1000, 50_000, (30, 2)):
+        events = rng.poisson(0.002 * years) + 1
+        res = nlinfer.poisson("events ~ arm", {"arm": [0, 1], "events": events, "t": years}, exposure="t").fit()
+        assert res.converged
+        assert_allclose(res.bse.arm, np.sqrt(np.sum(1 / events)))
+
+
+def test_the_floor_ignores_the_units_of_weights_and_of_amounts(frame):
+    rare = frame.assign(ok=frame.index % 40 == 0, tiny=frame.w / 1000, amount=np.exp(frame.z) / 1e4)
+    first, second = (nlinfer.logit("ok ~ x", rare, weights=name).fit() for name in ("w", "tiny"))
+    assert not first.use_t
+    assert_allclose(first.bse, second.bse)
+    amounts = nlinfer.poisson("amount ~ x", rare)
+    assert_allclose(amounts.fit().bse, amounts.fit(cov_type="HC2").bse)
+
+
+def test_each_group_is_floored_or_not_as_if_alone(frame):
+    frame["ok"] = np.where(frame.g == "a", frame.index % 12 == 0, frame.ok)
+    fits = nlinfer.logit("ok ~ x", frame).fit_by("g")
+    assert np.isinf(fits.df_inference.x).tolist() == [True, False, False]
+    for group, rows in frame.groupby("g"):
+        assert_allclose(fits.to_frame().loc[group], nlinfer.logit("ok ~ x", rows).fit().to_frame(), rtol=1e-6)

@@ -95,3 +95,22 @@ def test_bad_input(frame, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ImportError, match="'kernel' extra"):
         nlinfer.kernel_ridge("y ~ x", frame)
+
+
+def test_leave_one_out_also_leaves_the_row_out_of_the_level():
+    data = wave(12).assign(w=np.arange(1.0, 13))
+    res = nlinfer.kernel_ridge("y ~ x", data, alpha=1e-5, gamma=20, weights="w").fit()
+    centre = np.average(data.x, weights=data.w)
+    x, errors = data[["x"]] / np.average((data.x - centre) ** 2, weights=data.w) ** 0.5, []
+    for i in data.index:
+        rest = data.drop(i)
+        level = np.average(rest.y, weights=rest.w)
+        peer = kernel_ridge.KernelRidge(alpha=1e-5, kernel="rbf", gamma=20).fit(x.drop(i), rest.y - level, rest.w)
+        errors.append(data.y[i] - level - peer.predict(x.loc[[i]])[0])
+    assert_allclose(res.loo_error, np.mean(data.w * np.square(errors)), rtol=1e-4)
+
+
+def test_few_rows_are_smoothed_unless_they_have_no_noise():
+    assert max(nlinfer.kernel_ridge("y ~ x", wave(30, seed)).fit().edf for seed in range(12)) < 20
+    exact, new = nlinfer.kernel_ridge("truth ~ x", wave(30)).fit(), wave(50, 1)
+    assert np.median(np.abs(exact.predict(new) - new.truth)) < 1e-3

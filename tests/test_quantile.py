@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, stats
 
 import nlinfer
 
@@ -98,3 +98,51 @@ def test_row_order_does_not_choose_among_a_large_fits_optima(seed):
     first, second = (nlinfer.lad("y ~ x + g", rows).fit() for rows in (data, data.sample(frac=1, random_state=0)))
     assert_allclose(first.params, second.params, rtol=1e-9)
     assert_allclose(first.objective, first.resid.abs().sum(), rtol=1e-13)
+
+
+# ---- Far quantiles
+
+
+@pytest.mark.parametrize("q", [0.04, 0.97, 0.995])
+def test_a_far_quantile_of_one_sample_has_the_sign_tests_interval(q):
+    y = np.sort(np.random.default_rng(0).normal(size=150))
+    margin = stats.t.ppf(0.975, 149) * np.sqrt(150 * q * (1 - q))
+    ranks = np.ceil(150 * q + np.array([-margin, margin])).clip(0, 151).astype(int)
+    expected = np.r_[-np.inf, y, np.inf][ranks]
+    assert_allclose(nlinfer.quantreg("y ~ 1", {"y": y}, q=q).fit().conf_int().iloc[0], expected)
+
+
+def test_far_ends_are_those_of_the_dual_program(frame):
+    model = nlinfer.quantreg("y ~ x + z", frame, q=0.95, weights="w")
+    res, x, y = model.fit(), model.exog * frame.w.to_numpy()[:, None], frame.y * frame.w
+    slope = stats.t.ppf(0.95, 197) * np.sqrt(0.95 * 0.05 / np.linalg.inv(x.T @ x)[1, 1])
+    for side, end in zip((1, -1), res.conf_int(0.1).loc["x"], strict=True):
+        dual = optimize.linprog(-y, A_eq=x.T, b_eq=[0, side * slope, 0], bounds=(-0.05, 0.95))
+        assert_allclose(end, -dual.eqlin.marginals[1])
+    # A p-value is the level at which the interval reaches zero.
+    assert res.conf_int(res.pvalues.z * 1.01).loc["z"].prod() > 0 > res.conf_int(res.pvalues.z * 0.99).loc["z"].prod()
+
+
+def test_far_quantiles_have_one_table_however_they_are_fitted(frame):
+    alone = nlinfer.quantreg("y ~ x", frame, q=0.97).fit()
+    several = nlinfer.quantreg("y ~ x", frame, q=[0.5, 0.97]).fit()
+    groups = nlinfer.quantreg("y ~ x", pd.concat([frame.assign(g="a"), frame[:90].assign(g="b")]), q=0.97).fit_by("g")
+    for fits, label in ((several, 0.97), (groups, "a")):
+        assert_allclose(fits.to_frame().loc[label], alone.to_frame(), rtol=1e-6)
+        assert_allclose(fits.pvalues.loc[label], alone.pvalues, rtol=1e-6)
+    moved = nlinfer.quantreg("I(1e6 * y) ~ I(x + 1000)", frame[::-1], q=0.97).fit()
+    assert_allclose(moved.conf_int().iloc[1], 1e6 * alone.conf_int().loc["x"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [5, 6, 30])
+def test_a_coefficient_that_one_row_fixes_has_no_error(frame, rows):
+    with pytest.warns(nlinfer.errors.EstimationWarning, match="too few rows"):
+        res = nlinfer.lad("y ~ x + lone", frame[:rows].assign(lone=np.arange(rows) == 0)).fit()
+    assert res.bse.isna().to_dict() == {"Intercept": False, "lone[T.True]": True, "x": False}
+
+
+def test_the_link_test_of_tied_scores_finds_a_bend(frame):
+    scores = frame.assign(score=np.round(np.exp(frame.z * 1.2) + frame.x / 3))
+    res = nlinfer.lad("score ~ z", scores).fit()
+    assert "tied" in res.covariance.description
+    assert res.link_test().pvalue < 0.01

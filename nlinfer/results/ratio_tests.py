@@ -36,7 +36,7 @@ class NotNestedError(InputError):
 
 
 class _Null(NamedTuple):
-    """A null hypothesis: its label, its fit, its restrictions' Jacobian there, the ratio's reference, and what vanishes."""
+    """A null hypothesis: its label, its fit, its restrictions' Jacobian there, its reference, and what vanishes."""
 
     label: str
     solution: Solution

@@ -54,6 +54,29 @@ def series(rng, n, rho, regressor):
     return beside(res, res.get_robustcov_results("HAC", maxlags=int(4 * (n / 100) ** (2 / 9))), "x", 0)
 
 
+def joint_series(rng, count):
+    """A joint test of `count` AR(1) regressors on 100 rows, with the other as in `series`."""
+    y, *x = signal.lfilter([1], [1, -0.7], rng.normal(size=(count + 1, 300)))[:, 200:]
+    found, slopes = {}, np.eye(count + 1)[1:]
+    for key, response in (("size", y), ("power", y + 0.7 * sum(x) / count**0.5)):
+        res = nlinfer.OLS(response, np.column_stack([np.ones(100), *x])).fit(cov_type="HAC")
+        found[key] = res.wald_test(slopes).pvalue < 0.05
+        found[f"other {key}"] = res.get_robustcov_results("HAC", maxlags=4).wald_test(slopes).pvalue < 0.05
+    return found
+
+
+def few_clusters(rng):
+    """A joint test of eight regressors in ten clusters, which share half of each one's variance. The other is CR1."""
+    codes = np.arange(10).repeat(10)
+    y, *x = rng.normal(size=(9, 100)) + rng.normal(size=(9, 10))[:, codes]
+    found, slopes = {}, np.eye(9)[1:]
+    for key, response in (("size", y), ("power", y + 0.3 * sum(x))):
+        res = nlinfer.OLS(response, np.column_stack([np.ones(100), *x])).fit(cluster=codes)
+        found[key] = res.wald_test(slopes).pvalue < 0.05
+        found[f"other {key}"] = res.get_robustcov_results("CR1", cluster=codes).wald_test(slopes).pvalue < 0.05
+    return found
+
+
 def far_quantile(rng, n, q, name, growth=0):
     """The other is the kernel sandwich's Wald interval."""
     x = rng.random(n)
@@ -135,6 +158,8 @@ SETTINGS = {
         for regressor in ("AR(1)", "trend")
     },
     "HAC, event of 9 rows, rho 0.5, n 500": partial(series, n=500, rho=0.5, regressor="event"),
+    **{f"HAC, joint test of {count}": partial(joint_series, count=count) for count in (2, 3, 8)},
+    "joint test of 8 in 10 clusters": few_clusters,
     **{
         f"quantile {q}, {name}, n {n}": partial(far_quantile, n=n, q=q, name=name)
         for n, q in ((100, 0.05), (200, 0.99), (300, 0.95))

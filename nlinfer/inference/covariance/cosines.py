@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -147,7 +148,7 @@ class UnknownLags(Dependence):
         squares, products, curvature, blind = add_up(sums)
         matrix, noise = np.zeros((2, batch, size, size))
         if not short.all():
-            products = products + sum(last[:, 1] * first[:, 0] for last, first in zip(ends, ends[1:], strict=False))
+            products = products + sum(last[:, 1] * first[:, 0] for last, first in pairwise(ends))
             lags = _lags(products / squares, nobs)
             span = ((lags + 1) / nobs)[:, None, None]
             matrix, curvature, blind = bartlett_sums(

@@ -1,4 +1,4 @@
-"""The default for counts: the sandwich, but never less than the model's variance where the data cannot measure their own.
+"""The default for counts: the sandwich, with the model's variance as a floor where the data cannot measure their own.
 
 A table with few residual degrees of freedom, or a fit with few events, has residuals that say little about its
 dispersion. The law of the counts says more.

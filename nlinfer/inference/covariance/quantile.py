@@ -23,10 +23,10 @@ from nlinfer.inference.covariance.base import (
 from nlinfer.inference.covariance.bell_mccaffrey import BellMcCaffrey, StackedFreedom
 from nlinfer.inference.covariance.cosines import SerialFreedom
 from nlinfer.inference.covariance.densities import Density, adaptive_kernel, residuals_of
+from nlinfer.inference.covariance.rank_scores import RankScores, is_far
 from nlinfer.inference.covariance.sandwich import Sandwich, blind_directions
 from nlinfer.inference.covariance.ties import MOST_ROWS, tie_spacing, widen
 from nlinfer.inference.estimate import Estimate
-from nlinfer.inference.intervals.rank_scores import RankScores, is_far
 from nlinfer.inference.whitening import leverage, whitening
 
 #: An entry of ``I - H^+ H`` above this marks a direction without curvature, and not rounding.

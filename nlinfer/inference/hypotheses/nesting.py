@@ -125,7 +125,7 @@ def nesting(full: Estimate, restricted: Estimate, shared: Array) -> Nested | Non
     if diagonal(whitener)[0, size:].any():
         return None
     if which:
-        count = np.count_nonzero(outer.free) - int(restricted.rank[0])
+        count = int(outer.free.sum()) - int(restricted.rank[0])
         vanishing = Vanishing(which, params, null[0, size:, :size][inner.free])
         return Nested(solution, np.zeros((max(count, 0), size)), vanishing)
     # In whitened coordinates, the restrictions are the complement of the smaller model's tangents.

@@ -11,6 +11,7 @@ from nlinfer.core.distributions import f_tail
 from nlinfer.core.linalg import diagonal, inverse, orthogonalize, transpose
 from nlinfer.errors import InputError
 from nlinfer.inference.covariance.base import Covariance, FitCovariance, unit_length
+from nlinfer.inference.covariance.cosines import SerialFreedom
 from nlinfer.inference.estimate import identify
 from nlinfer.inference.residuals import score_rows
 from nlinfer.solvers.loop import Solution
@@ -19,7 +20,7 @@ from nlinfer.solvers.loop import Solution
 _DEPENDENT = 1e-13
 #: A covariance whose eigenvalues differ by more than this is singular, as with fewer clusters than restrictions.
 _SINGULAR = 1e-14
-#: Up to this many restrictions, a joint test is always Hotelling's.
+#: Up to this many restrictions, a joint test on Bell and McCaffrey's df is always Hotelling's, as in clubSandwich.
 _FEW_RESTRICTIONS = 4
 #: Beyond, it is so while its small-sample factor is above this: about five degrees of freedom for each restriction.
 _LEAST_FACTOR = 0.8
@@ -55,7 +56,7 @@ def _orthonormal(covariance: Covariance, jacobian: Array) -> tuple[Array, Array]
 def _noise_if_many(covariance: Covariance, directions: Array) -> float:
     """Return one over Hotelling's eta if these directions are too many to invert their covariance, and else zero."""
     count = len(directions)
-    if count <= _FEW_RESTRICTIONS:
+    if count <= (1 if isinstance(covariance.freedom, SerialFreedom) else _FEW_RESTRICTIONS):
         return 0.0
     factor = float(np.ravel(covariance.freedom(directions[None, None])[1])[0])
     return (1 - factor) / (count - 1) if factor < _LEAST_FACTOR else 0.0
@@ -80,8 +81,8 @@ def _weighted_sum(covariance: Covariance, weights: Array, directions: Array, noi
 def wald(covariance: Covariance, values: Array, jacobian: Array, pool: bool = True) -> tuple[float, Reference]:
     """Return the chi-square form of the statistic for ``values = 0``, and its reference.
 
-    The inverse of a noisy covariance of many restrictions leaves a test no power. If it may `pool`, their sum of squares
-    is then divided by their average variance instead (Brunner, Dette and Munk 1997).
+    The inverse of a noisy covariance of many restrictions leaves a test no power. If it may `pool`, their sum of
+    squares is then divided by their average variance instead (Brunner, Dette and Munk 1997).
     """
     mixer, directions = _orthonormal(covariance, jacobian)
     count, variance = len(values), directions @ covariance.whitened[0] @ directions.T

@@ -1,7 +1,7 @@
 """Tests under whose null some parameters vanish, as a peak's position does with its height (Davies 1977).
 
-The fit has then searched over them, so its likelihood ratio is not F. Its null distribution is that of the largest score
-statistic over a grid of their values, which is simulated (Hansen 1996).
+The fit has then searched over them, so its likelihood ratio is not F. Its null distribution is that of the largest
+score statistic over a grid of their values, which is simulated (Hansen 1996).
 """
 
 from __future__ import annotations
@@ -197,7 +197,8 @@ class _Linearized:
         for start in range(0, len(grid), length):
             values, jacobian = mean.value_and_jacobian(grid[start : start + length], self._block)
             yield _beyond(
-                self.known, np.where(np.isfinite(values)[:, None], jacobian[:, self._columns], 0) * self._root
+                self.known,
+                np.where(np.isfinite(values.sum(-1))[:, None, None], jacobian[:, self._columns], 0) * self._root,
             )
 
     def explained(self, basis: Array) -> float:
@@ -239,7 +240,7 @@ def simulated_pvalue(covariance: FitCovariance, null: Vanishing) -> float:
         """Return the likelihood ratio, which at one point of the grid has about the tail of a chi-square."""
         if kind.trusts_law and estimate.family.dispersion.fixed:
             return np.asarray(explained)
-        return -max(df - 1, 1) * np.log1p(-np.minimum(np.divide(explained, squares), 1 - EPS))
+        return -max(int(df) - 1, 1) * np.log1p(-np.minimum(np.divide(explained, squares), 1 - EPS))
 
     observed, drawn = 0.0, np.zeros(_DRAWS)
     for basis in linear.bases(_grid(problem, block, null)):
