@@ -68,7 +68,7 @@ class GroupFitter:
         """Fit the members of a batch, and name their covariance. A failure is traced to its member by halving."""
         sizes, problem = rows.sizes, replace(self.model.problem, rows=rows)
         blank = np.full((len(sizes), problem.mean.size), np.nan)
-        failed = Outcomes(blank, blank, blank, np.zeros(len(sizes), bool), blank[:, 0], sizes)
+        failed = Outcomes(blank, blank, blank, np.zeros(len(sizes), bool), blank[:, 0], sizes, sizes < 0)
         if sizes.max() < problem.mean.size:
             return failed, set()
         try:

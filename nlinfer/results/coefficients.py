@@ -117,16 +117,23 @@ class Coefficients:
     @property
     def pvalues(self) -> Array:
         """Two-sided p-values against zero."""
-        return f_tail(self.statistics**2, 1, self.df)
+        pvalues = f_tail(self.statistics**2, 1, self.df)
+        if (inversion := self.covariance.inversion) is not None:
+            pvalues[self.errors > 0] = [inversion.pvalue(j) for j in np.flatnonzero(self.errors > 0).tolist()]
+        return pvalues
 
     def series(self, values: Array) -> pd.Series:
         """Label a copy of a value for each coefficient."""
         # Each gets its own index, so that naming one does not name the others.
         return pd.Series(values.copy(), self.labels.copy(), copy=False)
 
-    def table(self, alpha: float) -> pd.DataFrame:
-        """Return their `wald_frame`."""
-        return wald_frame(self.labels.copy(), self.values, self.errors, self.df, alpha, self.bounds)
+    def table(self, alpha: float, inverted: bool = True) -> pd.DataFrame:
+        """Return their `wald_frame`; if `inverted`, with the tests and ends of the covariance's `inversion`."""
+        frame = wald_frame(self.labels.copy(), self.values, self.errors, self.df, alpha, self.bounds)
+        if inverted and (inversion := self.covariance.inversion) is not None:
+            for j in np.flatnonzero(self.errors > 0).tolist():
+                frame.iloc[j, -3:] = [inversion.pvalue(j), *inversion.interval(j, alpha)]
+        return frame
 
     def covariance_frame(self) -> pd.DataFrame:
         """Return their covariance matrix."""

@@ -37,6 +37,7 @@ class Outcomes(NamedTuple):
     converged: Array
     objective: Array
     nobs: Array
+    inverted: Array
 
     @classmethod
     def of(cls, covariance: FitCovariance) -> Outcomes:
@@ -50,7 +51,7 @@ class Outcomes(NamedTuple):
         )
         params, errors, df = (np.where(lost, np.nan, part) for part in parts)
         objective = estimate.family.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
-        return cls(params, errors, df, solution.converged, objective, estimate.nobs)
+        return cls(params, errors, df, solution.converged, objective, estimate.nobs, covariance.kind.inverts(estimate))
 
     @classmethod
     def join(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:
@@ -71,7 +72,7 @@ class Fits(Mapping[Any, Results]):
     def __init__(self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results]) -> None:
         self.model, self._labels, self._outcomes, self._fit = model, labels, outcomes, fit
         self.params, self.bse, self.df_inference = (self._by_parameter(part) for part in outcomes[:3])
-        self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:])
+        self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:6])
         self.notes: list[str] = []
 
     def _by_parameter(self, values: Array) -> pd.DataFrame:
@@ -99,7 +100,10 @@ class Fits(Mapping[Any, Results]):
     @property
     def pvalues(self) -> pd.DataFrame:
         """Two-sided p-values against zero."""
-        return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df))
+        pvalues = f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df)
+        for i in np.flatnonzero(self._outcomes.inverted).tolist():
+            pvalues[i] = self._fit(i).pvalues
+        return self._by_parameter(pvalues)
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the table of ``Results.to_frame``, with a row for each fit and parameter.
@@ -123,7 +127,11 @@ class Fits(Mapping[Any, Results]):
         index = pd.MultiIndex.from_product([self._labels, self.model.labels.rename("parameter")])
         params, errors, df = (part.ravel() for part in self._outcomes[:3])
         bounds = self.model.problem.bounds
-        return wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
+        frame = wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
+        for i in np.flatnonzero(self._outcomes.inverted).tolist():  # a far quantile's table is not Wald's
+            size = len(self.model.labels)
+            frame.iloc[i * size : (i + 1) * size] = self._fit(i).to_frame(alpha).to_numpy()
+        return frame
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1.

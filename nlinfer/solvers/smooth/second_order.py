@@ -104,6 +104,9 @@ class SecondOrder(ABC):
             state["length"] + state["noise"]
         )
         closer = (relative_step < _NEAR) & (trial["distance"] < state["distance"]) & no_worse
+        if not problem.loss.quadratic:  # a saturated table's deviance is itself the rounding of its large terms
+            hidden = np.abs(fall) <= _ROUNDING_MARGIN * state["noise"] ** 2 / EPS
+            closer |= hidden & (trial["distance"] < state["distance"] / 2)
         within_rounding = relative_step < _IMPERCEPTIBLE
         accepted = (closer | (~within_rounding & (fall > 0) & (fall > _SUFFICIENT_FALL * predicted))) & ~trial["stuck"]
         new = choose(accepted, trial, state)
