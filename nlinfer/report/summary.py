@@ -11,7 +11,8 @@ import pandas as pd
 
 from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.report import numbers
-from nlinfer.report.layout import Document, Grid
+from nlinfer.report.document import Document
+from nlinfer.report.layout import Grid
 from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A longer fact would stretch its table, so it is written as a note.

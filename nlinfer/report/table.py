@@ -13,7 +13,8 @@ from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError, check_choice, check_fraction, listing
 from nlinfer.report import numbers
-from nlinfer.report.layout import Document, Grid
+from nlinfer.report.document import Document
+from nlinfer.report.layout import Grid
 from nlinfer.report.protocols import Inferred, Tabulated
 from nlinfer.report.summary import MEASURES, measure_texts
 

@@ -40,6 +40,11 @@ class HypothesisTest:
     df_denom: float
     adjustment: str = ""
 
+    @property
+    def fvalue(self) -> float:
+        """The statistic as an F ratio, which for a chi-square is its value over its degrees of freedom."""
+        return self.statistic if self.symbol == "F" else self.statistic / self.df_num
+
     def __repr__(self) -> str:
         df = f"{self.df_num} df" if not np.isfinite(self.df_denom) else f"{self.df_num} and {self.df_denom:.4g} df"
         pvalue = f"p = {self.pvalue:.3g}" + (f" ({self.adjustment})" if self.adjustment else "")
