@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,6 +33,25 @@ class Quantities:
     def from_matrix(cls, matrix: Array, constants: Array | float = 0.0) -> Quantities:
         """Return ``matrix @ params - constants``."""
         return cls(lambda params: (params @ matrix.T - constants, matrix[None].repeat(len(params), 0)), True)
+
+    @classmethod
+    def join(cls, parts: Sequence[Quantities]) -> Quantities:
+        """Return the functions of all the `parts`, in order."""
+
+        def value_and_jacobian(params: Array) -> tuple[Array, Array]:
+            values, jacobians = zip(*(part.value_and_jacobian(params) for part in parts), strict=True)
+            return np.concatenate(values, 1), np.concatenate(jacobians, 1)
+
+        return cls(value_and_jacobian, all(part.linear for part in parts))
+
+    def one(self, position: int) -> Quantities:
+        """Return a single one of the functions."""
+
+        def value_and_jacobian(params: Array) -> tuple[Array, Array]:
+            values, jacobian = self.value_and_jacobian(params)
+            return values[:, position, None], jacobian[:, position, None]
+
+        return Quantities(value_and_jacobian, self.linear)
 
 
 @dataclass(frozen=True)

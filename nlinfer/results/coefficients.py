@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.distributions import critical_value, f_tail
 from nlinfer.core.restrictions import Quantities
-from nlinfer.errors import InputError, listing
+from nlinfer.errors import DataWarning, InputError, listing, warn
 from nlinfer.formula.expressions.hypotheses import Hypothesis, compile_quantities, compile_restrictions, split_at_commas
 from nlinfer.inference.covariance.base import Covariance
 from nlinfer.inference.estimate import undetermined
@@ -35,9 +35,16 @@ def wald_frame(
     """Return the table of estimates, tests against zero and intervals that every result shares.
 
     An interval stops at any `bounds`. The true value cannot lie beyond, so no coverage is lost.
+    An error of zero, as of a parameter that a bound holds, is no evidence, and gives no test.
     """
     with np.errstate(all="ignore"):
-        statistic, margin = estimates / errors, critical_value(df, alpha) * errors
+        statistic, margin = estimates / np.where(errors == 0, np.nan, errors), critical_value(df, alpha) * errors
+    if alpha > 0.5:
+        warn(
+            f"alpha={alpha:g} gives {100 * (1 - alpha):g}% intervals. For {100 * alpha:g}% ones, "
+            f"write alpha={1 - alpha:g}.",
+            DataWarning,
+        )
     ends = estimates + np.outer([-1, 1], np.where(errors == 0, 0, margin))
     values = (
         estimates,
@@ -53,7 +60,30 @@ def wald_frame(
 
 def interval_frame(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table's intervals in columns 0 and 1, as statsmodels does."""
-    return table[ENDS].set_axis([0, 1], axis=1)
+    return pd.DataFrame(np.column_stack([table[end].to_numpy() for end in ENDS]), table.index, pd.Index([0, 1]))
+
+
+def with_ends(table: pd.DataFrame, ends: Array | None) -> pd.DataFrame:
+    """Return a `wald_frame` with other `ends`, ``(..., 2)``, except where those are NaN or there is no error."""
+    if ends is None:
+        return table
+    values, ends = table.to_numpy(copy=True), ends.reshape(-1, 2)
+    found = (values[:, 1] != 0) & ~np.isnan(ends).any(1)
+    values[found, -2:] = ends[found]
+    return pd.DataFrame(values, table.index, table.columns)
+
+
+def label_expressions(texts: Sequence[str | Mapping[str, str]], named: Mapping[str, object]) -> dict[str, str]:
+    """Gather expressions, each given as text that labels itself, in a dict, or by keyword."""
+    labelled: dict[str, Any] = {}
+    for given in (*texts, named):
+        labelled.update(given if isinstance(given, Mapping) else {str(given): given})
+    if not labelled:
+        raise InputError("there is nothing to derive. Give an expression, as in derive(half_life='log(2) / k').")
+    for label, text in labelled.items():
+        if not isinstance(text, str):
+            raise InputError(f"{label}={text!r} is neither an option of derive nor an expression given as text.")
+    return labelled
 
 
 def delta_frame(
@@ -147,16 +177,9 @@ class Coefficients:
     def quantities(
         self, texts: Sequence[str | Mapping[str, str]], named: Mapping[str, object]
     ) -> dict[str, Quantities]:
-        """Compile expressions, each given as text that labels itself, in a dict, or by keyword."""
-        labelled: dict[str, object] = {}
-        for given in (*texts, named):
-            labelled.update(given if isinstance(given, Mapping) else {str(given): given})
-        if not labelled:
-            raise InputError("there is nothing to derive. Give an expression, as in derive(half_life='log(2) / k').")
+        """Compile the expressions of `label_expressions`, refusing any that has no value at the estimates."""
         compiled = {}
-        for label, text in labelled.items():
-            if not isinstance(text, str):
-                raise InputError(f"{label}={text!r} is neither an option of derive nor an expression given as text.")
+        for label, text in label_expressions(texts, named).items():
             compiled[label] = compile_quantities((text,), tuple(self.labels))
             self.linearize(compiled[label], text)
         return compiled

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import contextmanager
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,51 +15,37 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.distributions import f_tail
 from nlinfer.data.frame import Data
-from nlinfer.errors import ConvergenceWarning, EstimationWarning, InputError, check_choice, listing, warn
+from nlinfer.errors import InputError, NlinferWarning, check_choice, check_fraction, listing
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.inference.covariance.base import Covariance, FitCovariance
+from nlinfer.inference.intervals.methods import IntervalMethod
 from nlinfer.report.plots.coefficients import plot_quantiles
 from nlinfer.report.protocols import Parametric
 from nlinfer.report.summary import Summary
-from nlinfer.results import tests
-from nlinfer.results.coefficients import Coefficients, interval_frame, wald_frame
+from nlinfer.results import intervals, tests
+from nlinfer.results.batches import Batches, Outcomes
+from nlinfer.results.coefficients import ENDS, Coefficients, interval_frame, wald_frame, with_ends
+from nlinfer.results.derived import Derived, Null
 from nlinfer.results.parametric import Results
 from nlinfer.results.tests import HypothesisTest, wald_outcome
-from nlinfer.solvers.fenced import excess_loss
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_COLUMNS = ["estimate", "std_error", "statistic", "pvalue", *ENDS]
+#: Quantiles that agree to this many decimals are the same, as 0.15 and the third of ``arange(0.05, 1, 0.05)`` are.
+_DECIMALS = 12
+#: A table prints a quantile to six decimals, and so to within this.
+_PRINTED = 5e-7
 
-class Outcomes(NamedTuple):
-    """What is kept of a batch of fits. The first three are ``(batch, p)``, and the others ``(batch,)``."""
 
-    params: Array
-    errors: Array
-    df: Array
-    converged: Array
-    objective: Array
-    nobs: Array
-
-    @classmethod
-    def of(cls, covariance: FitCovariance) -> Outcomes:
-        """Reduce a batch of fits."""
-        estimate, identity = covariance.estimate, np.eye(covariance.whitened.shape[-1])
-        solution, lost = estimate.solution, ~np.isfinite(estimate.solution.value)[:, None]
-        parts = (
-            np.where(estimate.undefined, np.nan, solution.params),
-            covariance.errors(identity),
-            covariance.df(identity),
-        )
-        params, errors, df = (np.where(lost, np.nan, part) for part in parts)
-        objective = estimate.family.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
-        return cls(params, errors, df, solution.converged, objective, estimate.nobs)
-
-    @classmethod
-    def join(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:
-        """Join batches, and put their members in `order`."""
-        return cls._make(np.concatenate(field)[order] for field in zip(*parts, strict=True))
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keep a refit from repeating the warnings that its collection has given."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NlinferWarning)
+        yield
 
 
 class Fits(Mapping[Any, Results]):
@@ -65,25 +55,77 @@ class Fits(Mapping[Any, Results]):
     ----------
     params, bse, tvalues, pvalues, df_inference : DataFrame
         A row for each fit, and a column for each parameter.
-    converged, objective, nobs : Series
+    converged, objective, nobs, rsquared, aic : Series
     """
 
     def __init__(self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results]) -> None:
         self.model, self._labels, self._outcomes, self._fit = model, labels, outcomes, fit
         self.params, self.bse, self.df_inference = (self._by_parameter(part) for part in outcomes[:3])
-        self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:])
+        self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:6])
         self.notes: list[str] = []
+        self._default_ends: dict[float, Array | None] = {}
+
+    @cached_property
+    def _batches(self) -> Batches:
+        return Batches(self._outcomes)
+
+    def _one_by_one(self, function: Callable[[Results], Any], shape: tuple[int, ...]) -> Array:
+        """Return a function of each fit's full results, for what cannot be done a batch at a time."""
+        values = np.full((len(self), *shape), np.nan)
+        for i in np.flatnonzero(np.isfinite(self._outcomes.objective)).tolist():
+            with quiet():
+                values[i] = function(self._fit(i))
+        return values
+
+    def _method(self, name: str | None) -> IntervalMethod:
+        own = self.model.intervals
+        if name is not None:
+            return intervals.named_method(own, name)
+        if own.name == "wald" or not self._batches.each:
+            return own
+        return intervals.default_method(own, self._batches.each[0].covariance)
+
+    def _ends(self, alpha: float, name: str | None) -> Array | None:
+        """Return the intervals of a method, ``(fits, p, 2)``, for `with_ends`."""
+        method, shape = self._method(name), (self.params.shape[1], 2)
+        if method.name == "wald":
+            return None
+        if not method.takes_batches(self.model.problem):
+            return self._one_by_one(lambda fit: fit.conf_int(alpha, name), shape)
+
+        def ends(covariance: FitCovariance) -> Array:
+            found = method.coefficients(covariance, alpha)
+            return np.full((len(covariance.whitened), *shape), np.nan) if found is None else found
+
+        return self._batches.gather(ends, shape)
+
+    @cached_property
+    def rsquared(self) -> pd.Series:
+        """Each fit's R-squared."""
+        return pd.Series(self._batches.measure("rsquared"), self._labels)
+
+    @cached_property
+    def aic(self) -> pd.Series:
+        """Each fit's value of Akaike's criterion."""
+        return pd.Series(self._batches.measure("aic"), self._labels)
 
     def _by_parameter(self, values: Array) -> pd.DataFrame:
         return pd.DataFrame(values.reshape(len(self), -1), self._labels, self.model.labels.copy(), copy=True)
 
-    def __getitem__(self, label: Any) -> Results:
-        if label not in self._labels:
+    def _position(self, label: Any) -> int | None:
+        return self._labels.get_loc(label) if label in self._labels else None
+
+    def _find(self, label: Any) -> int:
+        position = self._position(label)
+        if position is None:
             raise KeyError(f"there is no fit for {label!r}; choose from {listing(self._labels.tolist())}.")
-        return self._fit(self._labels.get_loc(label))
+        return position
+
+    def __getitem__(self, label: Any) -> Results:
+        return self._fit(self._find(label))
 
     def __contains__(self, label: object) -> bool:
-        return label in self._labels
+        return self._position(label) is not None
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._labels.tolist())
@@ -101,13 +143,15 @@ class Fits(Mapping[Any, Results]):
         """Two-sided p-values against zero."""
         return self._by_parameter(f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df))
 
-    def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+    def to_frame(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return the table of ``Results.to_frame``, with a row for each fit and parameter.
 
         Parameters
         ----------
         alpha : float
             One less the level of the intervals.
+        method : {"wald", "profile"}, optional
+            As in `conf_int`.
 
         Returns
         -------
@@ -123,15 +167,21 @@ class Fits(Mapping[Any, Results]):
         index = pd.MultiIndex.from_product([self._labels, self.model.labels.rename("parameter")])
         params, errors, df = (part.ravel() for part in self._outcomes[:3])
         bounds = self.model.problem.bounds
-        return wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
+        frame = wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
+        found = self._default_ends if method is None else {}
+        if alpha not in found:
+            found[alpha] = self._ends(alpha, method)
+        return with_ends(frame, found[alpha])
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1.
 
         Parameters
         ----------
         alpha : float
             One less the level of the intervals.
+        method : {"wald", "profile"}, optional
+            By default, that of each fit's own ``conf_int``: for a curve, the profile.
 
         Returns
         -------
@@ -144,7 +194,53 @@ class Fits(Mapping[Any, Results]):
         >>> fits.conf_int().shape
         (4, 2)
         """
-        return interval_frame(self.to_frame(alpha))
+        return interval_frame(self.to_frame(alpha, method))
+
+    def derive(
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str | None = None,
+        null: Null = None,
+        **named: str,
+    ) -> pd.DataFrame:
+        """Estimate functions of the parameters in every fit, as ``Results.derive`` does in one.
+
+        Parameters
+        ----------
+        *texts, **named : str
+            The expressions.
+        alpha : float
+            One less the level of the intervals.
+        method : {"delta", "profile"}, optional
+        null : float or dict, optional
+            The value to test against, or some by label.
+
+        Returns
+        -------
+        DataFrame
+            A row for each fit and expression, with the columns of `to_frame`. It is NaN where there is no estimate.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> fits.derive(efficiency="Vm / K").estimate.round().tolist()
+        [3317.0, 3360.0]
+        """
+        derived, chosen = Derived.read(self.model.labels, texts, named, null), self._method(method)
+        shape = len(derived.texts), len(_COLUMNS)
+        check_fraction("alpha", alpha)
+
+        def table(covariance: FitCovariance) -> Array:
+            return intervals.derived_table(derived, covariance, chosen, alpha).to_numpy()
+
+        if chosen.takes_batches(self.model.problem):
+            values = self._batches.gather(table, shape)
+        else:
+            values = self._one_by_one(lambda fit: table(fit.covariance), shape)
+        index = pd.MultiIndex.from_product([self._labels, pd.Index(list(derived.texts), name="quantity")])
+        return pd.DataFrame(values.reshape(len(index), -1), index, _COLUMNS)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the report of all the fits.
@@ -175,43 +271,12 @@ class Fits(Mapping[Any, Results]):
             **model.facts(),
         }
         table = self.to_frame(alpha).assign(df=self._outcomes.df.ravel())
-        return Summary(f"{model.title} Results by {self._labels.name}", facts, table, self.notes, alpha)
+        notes = [*self.notes, *intervals.describe(self._method(None))]
+        return Summary(f"{model.title} Results by {self._labels.name}", facts, table, notes, alpha)
 
     def __repr__(self) -> str:
         title = f"{type(self.model).__name__} results by {self._labels.name}: {self.converged.sum():,} of {len(self):,}"
         return f"{title} converged\n{self.params!r}"
-
-
-class GroupResults(Fits):
-    """The fits of ``fit_by``, as a `Fits`. ``fits["name"]`` is that group's full `Results`.
-
-    Attributes
-    ----------
-    problems : Series
-        For each group whose fit is incomplete, what went wrong.
-    """
-
-    def __init__(
-        self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results], covariance: str
-    ) -> None:
-        super().__init__(model, labels, outcomes, fit)
-        faults = {
-            "had fewer rows than parameters": outcomes.nobs < len(model.exog_names),
-            "could not be fitted": np.isnan(outcomes.objective),
-            "did not converge": ~outcomes.converged,
-            "left a parameter undetermined": np.isnan(outcomes.params).any(-1),
-            "left a standard error unknown": np.isnan(outcomes.errors).any(-1),
-        }
-        problems = pd.Series(np.select(list(faults.values()), list(faults), ""), labels)
-        self.problems = problems[problems != ""]
-        counted = [
-            f"{len(names):,} of {len(labels):,} groups {fault}: {listing(names.tolist())}."
-            for fault, names in self.problems.groupby(self.problems.to_numpy()).groups.items()
-        ]
-        self.notes = [f"Covariance: {covariance}.", *counted]
-        if counted:
-            category = EstimationWarning if outcomes.converged.all() else ConvergenceWarning
-            warn(" ".join([*counted, "They are listed in .problems."]), category)
 
 
 class QuantileResults(Fits):
@@ -222,8 +287,9 @@ class QuantileResults(Fits):
 
     def __init__(self, model: Parametric, fits: dict[float, Results], covariance: Covariance) -> None:
         outcomes = Outcomes.join([Outcomes.of(fit.covariance) for fit in fits.values()])
-        super().__init__(model, pd.Index(list(fits), name="q"), outcomes, list(fits.values()).__getitem__)
-        names = pd.Index([f"{name}[{q}]" for q in fits for name in model.exog_names])
+        labels = pd.Index([round(float(q), _DECIMALS) for q in fits], name="q")
+        super().__init__(model, labels, outcomes, list(fits.values()).__getitem__)
+        names = pd.Index([f"{name}[{q}]" for q in labels.tolist() for name in model.exog_names])
         stacked = np.hstack([fit.estimate.params for fit in fits.values()])
         self.covariance, self._joint = covariance, Coefficients(names, stacked, covariance)
         descriptions = dict.fromkeys(fit.covariance.description for fit in fits.values())
@@ -232,6 +298,13 @@ class QuantileResults(Fits):
             f"Reference distribution: {covariance.freedom.description}.",
             *dict.fromkeys(note for fit in fits.values() for note in fit.notes),
         ]
+
+    def _position(self, label: Any) -> int | None:
+        if not isinstance(label, Real):
+            return None
+        # A third prints as 0.333333, so the nearest serves if it is that close.
+        gaps = np.abs(self._labels.to_numpy() - float(label))
+        return int(gaps.argmin()) if gaps.min() <= _PRINTED else None
 
     def cov_params(self) -> pd.DataFrame:
         """Return the joint covariance of the estimates at all the quantiles.

@@ -1,4 +1,8 @@
-"""Profile-likelihood intervals (Bates and Watts 1988, chapter 6), which invert `lr_test`."""
+"""One quantity's profile, by restricted refits (Bates and Watts 1988, chapter 6).
+
+This draws profiles, and inverts `lr_test` under any loss and under separation. A smooth curve's intervals come from
+`region`, which finds all their ends at once.
+"""
 
 from __future__ import annotations
 
@@ -116,14 +120,15 @@ class Profile:
         end = brentq(excess, inside, outside, xtol=tolerance, disp=False)
         return 0.0 if abs(end) < 2 * tolerance else end
 
-    def trace(self, alpha: float, points: int = 10) -> Array:
-        """Return values and their signed roots, ``(m, 2)``, with `points` a side, to just beyond the interval."""
-        ends = self.interval(alpha)
-        if np.isnan(ends).any():
+    def trace(self, alpha: float, ends: Array, points: int = 10) -> Array:
+        """Return values and their signed roots, ``(m, 2)``, with `points` a side, to just beyond the `ends`."""
+        if np.isnan(ends + self._reference.divisor).any():
             return np.empty((0, 2))
         # An open end is shown far enough to see the profile level off.
         extent = np.where(np.isinf(ends), [-4, 4] * np.array(self.critical(alpha) * self._unit), ends - self.centre)
         steps = np.outer(1.25 * extent, np.arange(points + 1) / points).ravel()
         values = np.clip(self.centre + steps, *self.limits)
+        if (ends == 0).any():  # the edge of the parameter's domain
+            values = values[values * self.centre > 0]
         roots = {value: np.sign(value - self.centre) * self.root(value) for value in values}
         return np.array([(value, root) for value, root in sorted(roots.items()) if np.isfinite(root)])
