@@ -13,6 +13,7 @@ from nlinfer.core.restrictions import Quantities
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import InputError, check_choice, listing
 from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.covariance.options import independent_names
 from nlinfer.inference.intervals.methods import Delta, IntervalMethod, ProfileIntervals
 from nlinfer.inference.intervals.profile import Profile
 from nlinfer.results.bootstrap import Bootstrap
@@ -90,7 +91,7 @@ def notes(fit: Fit) -> list[str]:
     elif not kind.independent:
         reason = "the series holds very few stretches that are independent of each other."
     else:
-        pooled = "nonrobust"
+        pooled = independent_names(fit.family)[0]
         reason = (
             "its error is measured from the few rows that decide it, whose spread may be their own. "
             f"cov_type={pooled!r} pools all the rows, and assumes that they scatter just as the model says."

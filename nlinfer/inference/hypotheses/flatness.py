@@ -27,6 +27,8 @@ Fitter = Callable[[Problem], Array]
 
 #: Flat data sets for each size of group. They leave a test at 5% within one point of its level.
 _REPLICATES = 2000
+#: Not one of the seeds that simulated data are commonly made with, which would then be their own replicates.
+_SEED = 19870433
 #: Long groups get fewer, to keep to this many rows in all, but never fewer than the second.
 _MOST_ROWS, _FEWEST_REPLICATES = 2**18, 200
 #: Groups whose numbers of rows are within this factor share a simulation.
@@ -108,7 +110,7 @@ def flat_test(estimates: list[Estimate], fit: Fitter) -> tuple[Array, Array]:
     classes = np.where(np.isnan(surprise), np.nan, np.floor(np.log(sizes) / np.log(_SIZE_CLASS)))
     pvalues = np.full(len(batch), np.nan)
     for size_class in np.unique(classes[~np.isnan(classes)]):
-        own, rng = np.flatnonzero(classes == size_class), np.random.default_rng(0)
+        own, rng = np.flatnonzero(classes == size_class), np.random.default_rng(_SEED)
         flat = own[surprise[own] < -np.log(_LOOKS_FLAT)]
         count = np.clip(_MOST_ROWS // sizes[own].max(), _FEWEST_REPLICATES, _REPLICATES)
         lenders = flat if len(flat) else own

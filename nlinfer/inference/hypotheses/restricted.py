@@ -16,6 +16,8 @@ from nlinfer.solvers.solve import solve
 
 #: A refit starts close by, so one that takes more iterations than this is better tried from another start.
 _ITERATIONS = 200
+#: A parameter that has grown by this factor may be on its way through infinity, and is tried on the other side.
+RUNAWAY = 100
 
 
 def fit_restricted(
@@ -58,4 +60,24 @@ def _best(problem: Problem, starts: Array, thorough: bool) -> Solution:
         found.append(solve(problem, start, _ITERATIONS))
         if found[-1].converged[0] and (linear or not thorough):
             break
-    return min(found, key=lambda solution: np.nan_to_num(solution.value[0], nan=np.inf))
+    best = min(found, key=_loss)
+    flipped, ran_off = through_infinity(best.params, np.abs(starts).max(0))
+    if linear or not ran_off.any() or (problem.clip(flipped) != flipped).any():
+        return best
+    return min(best, solve(problem, flipped, _ITERATIONS), key=_loss)
+
+
+def _loss(solution: Solution) -> float:
+    return float(np.nan_to_num(solution.value[0], nan=np.inf))
+
+
+@np.errstate(all="ignore")
+def through_infinity(params: Array, sizes: Array) -> tuple[Array, Array]:
+    """Return parameters with those that have far outgrown their `sizes` on the other side of infinity; and mark those.
+
+    A curve that depends on 1 / x passes there smoothly, but no step can.
+    """
+    growth = np.abs(params) / (RUNAWAY * sizes)
+    ran_off = (growth > 1) & (sizes > 0)
+    factor = np.where(ran_off, growth, np.inf).min(-1, keepdims=True)
+    return np.where(ran_off, -params / factor, params), ran_off

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.curves import Curve
+from nlinfer.core.curves import Expression, Submodels
 from nlinfer.core.distributions import critical_value
 from nlinfer.core.linalg import diagonal, dot, inverse, matvec, transpose
 from nlinfer.core.means import Mean
@@ -24,6 +24,7 @@ from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.estimate import batch_size
 from nlinfer.inference.hypotheses.flatness import constant_fit
 from nlinfer.inference.intervals.ellipsoid import Standardized
+from nlinfer.inference.intervals.extremes import extremes
 from nlinfer.inference.intervals.profile import Profile
 from nlinfer.inference.intervals.region import Region
 
@@ -156,6 +157,19 @@ class ProfileIntervals(Delta):
         """Return the problem whose loss is profiled, and the inverse of its curvature in the whitened parameters."""
         return covariance.estimate.problem, covariance.bread
 
+    def _region(self, problem: Problem, params: Array) -> Region:
+        mean, positions = problem.mean, np.arange(problem.mean.size)
+        return Region(
+            partial(_derivatives, problem),
+            params,
+            problem.bounds,
+            keeps_sign=np.isin(positions, self.keeps_sign),
+            positive=np.isin(positions, self.positive),
+            affine=mean.affine if isinstance(mean, Expression) else np.zeros(mean.size, bool),
+            flat=constant_fit(problem)[1] if problem.loss.quadratic else np.full(len(params), np.nan),
+            costly=not isinstance(mean, Expression | Submodels),
+        )
+
     @np.errstate(all="ignore")
     def _ends(self, covariance: FitCovariance, derived: Quantities | None, alpha: float) -> Array | None:
         estimate, size = covariance.estimate, covariance.estimate.problem.mean.size
@@ -168,11 +182,8 @@ class ProfileIntervals(Delta):
         problem, bread = self._loss(covariance)
         if self.shortcut and _parabolic(covariance, problem, jacobian, alpha):
             return None if derived is None else IntervalMethod().derived(covariance, derived, alpha)
-        masks = (np.bincount(which, minlength=size) > 0 for which in (self.keeps_sign, self.positive))
-        affine = problem.mean.affine if isinstance(problem.mean, Curve) else np.zeros(size, bool)
-        flat = constant_fit(problem)[1] if problem.loss.quadratic else np.full(len(jacobian), np.nan)
-        region = Region(partial(_derivatives, problem), estimate.params, problem.bounds, *masks, affine, flat)
-        ends = region.extremes(quantities, _allowed_rises(covariance, bread, jacobian, alpha))
+        region = self._region(problem, estimate.params)
+        ends = extremes(region, quantities, _allowed_rises(covariance, bread, jacobian, alpha))
         # Of a quantity that has no estimate, an interval that excludes nothing says nothing.
         unbounded = (np.isinf(ends) | (ends == 0)).all(-1)
         ends[unbounded & ~covariance.determines(jacobian)] = np.nan

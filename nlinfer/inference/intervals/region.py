@@ -17,6 +17,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, dot, matvec, vecmat, whiten
 from nlinfer.core.restrictions import Quantities
+from nlinfer.inference.hypotheses.restricted import RUNAWAY
 from nlinfer.solvers.loop import State, choose
 
 #: Given parameters, ``(k, p)``, and the member that each belongs to, returns the loss, its gradient and J'WJ.
@@ -40,14 +41,11 @@ _LINEAR_WIDTHS = 3
 #: An end is open if a parameter has changed by the first factor, and the profile would need `_LEVEL` more e-folds
 #: to cross at its present slope; or if it has changed by the second.
 _FAR, _FARTHEST, _LEVEL = 1e5, 1e45, 20
-#: A profile has risen once it passes this fraction of the allowed rise.
-_RISEN = 1e-3
-#: A parameter that has grown by this factor may be on its way through infinity, and is tried on the other side.
-_RUNAWAY = 100
-#: An end is sought again from a point that promises to move it by this fraction of its margin.
-_WORTH_A_RESTART = 0.01
-#: A parameter at this multiple of its size, or this fraction, stands for its limit.
-_EXTREME = 1e50
+#: For a costly mean, the first of those, and the longest move.
+_COSTLY_FAR, _COSTLY_MOVE = 1e3, 3.0
+#: An estimate has run off if its profile starts with less than this curvature: a margin of over 100 e-folds.
+_ADRIFT = 1e-4
+#: A search that has not ended after this many steps leaves its end open, or at a value known to be outside.
 _MOST_STEPS = 150
 
 
@@ -86,6 +84,8 @@ class Region:
         Parameters in which the mean is jointly linear.
     flat : ndarray, (batch,)
         The loss of a constant mean.
+    costly : bool
+        Whether the mean is unknown code, such as a solver of differential equations, that extreme values may stall.
     """
 
     objective: Objective
@@ -95,23 +95,14 @@ class Region:
     positive: Array
     affine: Array
     flat: Array
-
-    @np.errstate(all="ignore")
-    def extremes(self, quantities: Quantities, rises: Array) -> Array:
-        """Return the range, ``(batch, r, 2)``, of each quantity while the loss rises by its `rises`, ``(batch, r)``."""
-        member, which, side = np.nonzero(np.repeat(rises[..., None] > 0, 2, -1))
-        ends = np.full((*rises.shape, 2), np.nan)
-        if len(member):
-            search = _Search(self, quantities, member, which, 2.0 * side - 1, rises[member, which])
-            ends[member, which, side] = search.sign * search.solve() + 0.0
-        return ends
+    costly: bool
 
 
-def _select(state: State, index: Array) -> State:
+def select(state: State, index: Array) -> State:
     return {key: part.take(index, 0) for key, part in state.items()}
 
 
-class _Search:
+class EndSearch:
     """The searches for some ends. Each maximises `sign` times the quantity `which`, for one `member`."""
 
     def __init__(
@@ -120,12 +111,18 @@ class _Search:
         self.region, self.quantities = region, quantities
         self.member, self.which, self.sign, self.allowed = member, which, sign, allowed
         self.centre = region.centre[member]
+        self.far, self.longest_move = (_COSTLY_FAR, _COSTLY_MOVE) if region.costly else (_FAR, _LONGEST_MOVE)
         self.logarithmic = np.where(region.positive, self.centre > 0, region.keeps_sign & (self.centre != 0))
         used, first, place = np.unique(member, return_index=True, return_inverse=True)
         least, gradient, matrix = region.objective(region.centre[used], used)
         self.least = least[place]
         self.size = self._sizes(used, least, matrix, allowed[first])[place]
         self.start = self._point(np.arange(len(member)), self.centre, self.least, gradient[place], matrix[place])
+        # A multiple of one parameter that keeps its sign, or of its reciprocal, cannot pass zero either.
+        value, normal = self.start["value"], self.start["normal"]
+        alone = (np.count_nonzero(normal, axis=-1) == 1) & (self.logarithmic & (normal != 0)).any(-1)
+        self.towards_zero = alone & (value < 0) & np.isclose(np.abs(normal).sum(-1), -value, rtol=1e-12, atol=0)
+        self.adrift = self._model(self.start, np.full(len(member), _FIRST_MOVE))["bend"] < _ADRIFT
 
     def _sizes(self, used: Array, least: Array, matrix: Array, allowed: Array) -> Array:
         """Return each parameter's natural size: its own, or its uncertainty if it is near zero only by chance."""
@@ -170,100 +167,8 @@ class _Search:
     def _measure(self, index: Array, params: Array) -> State:
         return self._point(index, params, *self.region.objective(params, self.member[index]))
 
-    def solve(self) -> Array:
-        """Search from the estimates, then from wherever that may have missed a farther end."""
-        ends = Ends(self.start["value"].copy(), self.centre.copy(), self.start["curvature"].copy(), 0 * self.least)
-        self._extend(ends, *self._from_flat_curves())
-        index = np.flatnonzero(~self._at_limit(ends.value))
-        self._extend(ends, index, None)
-        self._extend(ends, *self._from_other_ends(ends))
-        self._extend(ends, *self._through_infinity(ends))
-        return ends.value
-
-    def _extend(self, ends: Ends, index: Array, params: Array | None) -> None:
-        """Run some searches from `params`, or from the estimates, and keep in `ends` those that go farther."""
-        if len(index):
-            start = _select(self.start, index) if params is None else self._measure(index, params)
-            found = self._run(index, start)
-            farther = found.value >= ends.value[index]
-            for kept, new in zip(ends, found, strict=True):
-                kept[index[farther]] = new[farther]
-
-    def _at_limit(self, value: Array) -> Array:
-        """Mark the ends that have reached infinity, or a zero that they cannot pass."""
-        moved = self.start["normal"] != 0
-        return np.isinf(value) | ((value == 0) & (self.logarithmic | ~moved).all(-1) & (moved.sum(-1) == 1))
-
-    def _from_flat_curves(self) -> tuple[Array, Array]:
-        """Where even a constant is inside, start from curves that have a parameter at one of its extremes.
-
-        Such a region reaches infinity in most directions, by ways too winding to follow from the estimate.
-        """
-        region, size = self.region, self.centre.shape[1]
-        index = np.flatnonzero(region.flat[self.member] - self.least <= self.allowed)
-        if not (len(index) and region.affine.any() and not region.affine.all()):
-            return index[:0], self.centre[:0]
-        used, first, place = np.unique(self.member[index], return_index=True, return_inverse=True)
-        own = index[first]
-        extremes = np.where(self.logarithmic[own], np.sign(self.centre[own]) / _EXTREME, -_EXTREME) * self.size[own]
-        extremes = np.stack(
-            [extremes, np.copysign(_EXTREME * self.size[own], np.where(self.logarithmic[own], extremes, 1))], 1
-        )
-        pushed = np.eye(size, dtype=bool)[~region.affine]
-        points = np.where(pushed, extremes[:, :, None], (self.centre[own] * ~region.affine)[:, None, None])
-        count = 2 * len(pushed)
-        points, members = self._clip(points.reshape(-1, size)), used.repeat(count)
-        # Least squares gives the affine parameters, and leaves at zero those that have ceased to matter.
-        _, gradient, matrix = region.objective(points, members)
-        matrix = matrix * np.outer(region.affine, region.affine)
-        whitener = whiten(matrix + 1e-14 * diagonal(matrix).max(-1)[:, None, None] * np.diag(region.affine))
-        points = self._clip(points - vecmat(matvec(whitener, gradient), whitener))
-        loss, _, matrix = region.objective(points, members)
-        seeds = Ends(loss, points, diagonal(matrix), loss - self.least[own].repeat(count))
-        promise, best = self._best_of(index, seeds, place[:, None] * count + np.arange(count))
-        promising = promise > self.start["value"][index]
-        return index[promising], points[best[promising]]
-
-    def _best_of(self, index: Array, points: Ends, choices: Array) -> tuple[Array, Array]:
-        """Return how far each search promises to go from the best of its `choices` of `points`, and which that is."""
-        values, jacobian = self.quantities.value_and_jacobian(points.params)
-        # A parameter's variance, given all the others, bounds from below how far the quantity can go.
-        variances = np.fmax.reduce(jacobian * jacobian / points.curvature[:, None], -1)
-        which, spare = self.which[index, None], self.allowed[index, None] - points.rise[choices]
-        values = self.sign[index, None] * values[choices, which]
-        promise = np.nan_to_num(values + np.sqrt(2 * spare * variances[choices, which]), nan=-np.inf)
-        # Of those that promise as much as can be, the one that is farthest already.
-        best = np.where(promise == promise.max(-1, keepdims=True), values, -np.inf).argmax(-1)
-        return promise.max(-1), choices[np.arange(len(index)), best]
-
-    def _from_other_ends(self, ends: Ends) -> tuple[Array, Array]:
-        """Start an end again where another search of its member stopped, if it promises more from there.
-
-        Where a midpoint has left the data, for one, a plateau is free, which no search near the estimate can see.
-        """
-        index = np.flatnonzero(~self._at_limit(ends.value))
-        if not len(index):
-            return index, self.centre[:0]
-        first, last = (np.searchsorted(self.member, self.member[index], side) for side in ("left", "right"))
-        others = np.minimum(first[:, None] + np.arange((last - first).max()), last[:, None] - 1)
-        promise, best = self._best_of(index, ends, others)
-        margin = _WORTH_A_RESTART * (ends.value - self.start["value"])
-        promising = (promise > (ends.value + margin)[index]) & (best != index)
-        return index[promising], ends.params[best[promising]]
-
-    def _through_infinity(self, ends: Ends) -> tuple[Array, Array]:
-        """Start an end again with its runaway parameters on the other side of infinity, where 1 / x passes zero."""
-        growth = np.abs(ends.params) / (_RUNAWAY * self.size)
-        runaway = growth > 1
-        barred = (runaway & self.region.positive).any(-1)
-        index = np.flatnonzero(runaway.any(-1) & ~barred & np.isfinite(ends.value))
-        factor = np.where(runaway, growth, np.inf).min(-1, keepdims=True)
-        params = np.where(runaway, -ends.params / factor, ends.params)[index]
-        allowed = (self._clip(params) == params).all(-1)
-        return index[allowed], params[allowed]
-
-    def _run(self, index: Array, point: State) -> Ends:
-        """Follow the searches `index` from `point`, setting each aside as it finishes."""
+    def _run(self, index: Array, point: State, known: Array) -> Ends:
+        """Follow the searches `index` from `point`, in the hope of passing `known`, and set each aside as it ends."""
         count = len(index)
         ends = Ends(np.full(count, np.nan), point["params"].copy(), point["curvature"].copy(), np.zeros(count))
         inner = point  # the farthest point known to be inside
@@ -274,6 +179,7 @@ class _Search:
             "stride": np.zeros(count),
             "corrections": np.zeros(count),
             "beyond": np.full(count, np.inf),
+            "known": known,
         }
         for steps in range(_MOST_STEPS + 1):
             plan = self._plan(index, point, inner, state, min(_CORRECTED * _EASING**steps, _ROUGHLY_CORRECTED))
@@ -287,7 +193,7 @@ class _Search:
                     break
                 keep = np.flatnonzero(~finished)
                 index = index[keep]
-                point, inner, state, plan = (_select(table, keep) for table in (point, inner, state, plan))
+                point, inner, state, plan = (select(table, keep) for table in (point, inner, state, plan))
             point, inner = self._advance(index, point, inner, state, plan)
         return ends
 
@@ -346,7 +252,7 @@ class _Search:
         settled = (gain < _SETTLED * np.abs(gap)) | (gain < tolerance)
         tired = state["corrections"] >= _PATIENCE
         aim = point["value"] + distance * plan["speed"]
-        useful = (gap > 0) | ((slope > 0) & (aim > inner["value"]) & anchored)
+        useful = (gap > 0) | ((slope > 0) & (aim > np.where(anchored, inner["value"], state["known"])))
         moves = np.where(inside, settled | tired, settled & useful)
         retreats = ~inside & ~moves & (settled | tired)
         found = (gain < tolerance) & (np.abs(1 - root) < _ON_TARGET) & (slope > 0) & (np.abs(distance) < 0.01)
@@ -367,11 +273,11 @@ class _Search:
 
     def _escaped(self, index: Array, point: State, plan: State, gap: Array) -> Array:
         """Mark the searches whose quantity is carried by far parameters, along a profile that has levelled off."""
-        far = self._far(index, point, _FAR)
+        far = self._far(index, point, self.far)
         if not far.any():
             return far[:, 0]
-        # A profile that has not risen at all may be on its way back, from an estimate that had itself run off.
-        far &= ~self.logarithmic[index] | (gap < 1 - _RISEN)[:, None]
+        # From an estimate that had itself run off, a level profile may be on its way back.
+        far &= ~(self.logarithmic[index] & self.adrift[index, None])
         carried = dot(point["normal"] * far, plan["tangent"]) > plan["speed"] / 2
         return (carried & (_LEVEL * plan["slope"] < gap)) | self._far(index, point, _FARTHEST).any(-1)
 
@@ -384,7 +290,7 @@ class _Search:
         blocked = ~plan["found"] & (state["radius"] < _SHORTEST_MOVE) & (inner["rise"] < 1 - _SETTLED)
         if not (blocked | plan["escaped"]).any():
             return answer
-        far = self._far(index, point, np.where(blocked, _RUNAWAY, _FAR)[:, None])
+        far = self._far(index, point, np.where(blocked, RUNAWAY, self.far)[:, None])
         escaped = plan["escaped"] | (blocked & far.any(-1))
         # A quantity that slows down as the parameters run off has a finite limit, which is often zero.
         speed, at_first = (np.abs(normal * far).sum(-1) for normal in (point["normal"], self.start["normal"][index]))
@@ -411,7 +317,7 @@ class _Search:
         retreats = (retreats & ~inside) | lost
         state["stride"] = np.where(moves & (was_inside | (state["stride"] == 0)), shortened, state["stride"])
         arrived = accepted & inside & (moves | ~was_inside) & (state["stride"] >= 0.99 * radius)
-        grown = np.minimum(radius * np.where(moves, 3, 1.5), _LONGEST_MOVE)
+        grown = np.minimum(radius * np.where(moves, 3, 1.5), self.longest_move)
         state["radius"] = np.where(retreats, np.minimum(state["stride"], radius) / 3, np.where(arrived, grown, radius))
         reach = np.where(fall > plan["gain"] / 2, np.minimum(2 * state["reach"], _LONGEST_CORRECTION), shortened / 2)
         state["reach"] = np.where(moves | retreats, np.minimum(4 * state["reach"], _LONGEST_CORRECTION), reach)
