@@ -101,6 +101,16 @@ def test_a_profile_does_not_depend_on_units_or_on_how_the_curve_is_given():
     assert_allclose(nlinfer.NLS(data.y, data.x, curve, start=[0, 100, 1, 1]).fit().conf_int(), ends, rtol=1e-3)
 
 
+def test_a_rates_interval_does_not_depend_on_the_origin_of_time():
+    t = np.linspace(0, 10, 40)
+    data = {"t": t, "year": t + 2000, "y": np.exp(0.12 * t) + np.random.default_rng(0).normal(0, 0.1, 40)}
+    near = nlinfer.nls("y ~ a * exp(b * t)", data).fit()
+    start = near.params * [np.exp(-2000 * near.params["b"]), 1]
+    ends = nlinfer.nls("y ~ a * exp(b * year)", data, start=start).fit().conf_int()
+    assert_allclose(ends.loc["b"], near.conf_int().loc["b"], rtol=1e-5)
+    assert 0 < ends.loc["a", 0] < 1e-3 * start["a"]
+
+
 def test_a_named_curve_keeps_to_its_domain():
     x = np.array([1.0, 2, 4, 8, 16, 32])
     data = {"x": x, "y": [9.2, 10.6, 9.5, 10.4, 9.6, 10.3]}

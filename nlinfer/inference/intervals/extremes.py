@@ -11,7 +11,7 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, matvec, vecmat, whiten
 from nlinfer.core.restrictions import Quantities
 from nlinfer.inference.hypotheses.restricted import through_infinity
-from nlinfer.inference.intervals.region import Ends, EndSearch, Region, select
+from nlinfer.inference.intervals.region import Ends, EndSearch, Region, magnitudes, select
 
 #: An end is sought again from a point that promises to move it by this fraction of its margin.
 _WORTH_A_RESTART = 0.01
@@ -43,7 +43,8 @@ class _RestartedSearch(EndSearch):
         self._extend(ends, *self._from_other_ends(ends))
         self._extend(ends, *self._through_infinity(ends))
         # A search that ran out of steps has left its end open, but not beyond a zero that it cannot pass.
-        return np.where(self.towards_zero, np.minimum(ends.value, 0), ends.value)
+        value = np.where(self.towards_zero, np.minimum(ends.value, 0), ends.value)
+        return np.where(np.isfinite(self.start["rise"]), value, np.nan)
 
     def _extend(self, ends: Ends, index: Array, params: Array | None) -> None:
         """Run some searches from `params`, or from the estimates, and keep in `ends` those that go farther."""
@@ -95,12 +96,12 @@ class _RestartedSearch(EndSearch):
         Each quantity has its own allowed rise, and only a `lenient` search takes a point that exceeds it.
         """
         values, jacobian = self.quantities.value_and_jacobian(points.params)
-        # A parameter's variance, given all the others, bounds from below how far the quantity can go.
-        variances = np.fmax.reduce(jacobian * jacobian / points.curvature[:, None], -1)
+        # A parameter's error, given all the others, bounds from below how far the quantity can go.
+        errors = np.fmax.reduce(np.abs(jacobian) * (magnitudes(points.params) / np.sqrt(points.curvature))[:, None], -1)
         which, spare = self.which[index, None], self.allowed[index, None] - points.rise[choices]
         values = self.sign[index, None] * values[choices, which]
         spare = np.where(lenient[:, None], np.maximum(spare, 0), spare)
-        further = np.where(spare == 0, 0, np.sqrt(2 * spare * variances[choices, which]))
+        further = np.where(spare == 0, 0, np.sqrt(2 * spare) * errors[choices, which])
         promise = np.nan_to_num(values + further, nan=-np.inf)
         # Of those that promise as much as can be, the one that is farthest already.
         best = np.where(promise == promise.max(-1, keepdims=True), values, -np.inf).argmax(-1)

@@ -26,7 +26,7 @@ from nlinfer.inference.hypotheses.flatness import constant_fit
 from nlinfer.inference.intervals.ellipsoid import Standardized
 from nlinfer.inference.intervals.extremes import extremes
 from nlinfer.inference.intervals.profile import Profile
-from nlinfer.inference.intervals.region import Region
+from nlinfer.inference.intervals.region import Region, magnitudes
 
 #: A fit of this many rows is checked, on a sample of the second size, for a loss that is a parabola between its Wald
 #: ends. If the rise there is within the third fraction of the parabola's, no end would move by 0.5% of its margin.
@@ -85,12 +85,30 @@ class Delta(IntervalMethod):
         return None
 
 
+@dataclass(frozen=True)
+class _InMagnitudes(Mean):
+    """A mean whose Jacobian is in the parameters over their `magnitudes`."""
+
+    mean: Mean
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.mean.size
+
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
+        eta, jacobian = self.mean.value_and_jacobian(params, block)
+        return eta, jacobian * magnitudes(params)[..., None]
+
+
 def _derivatives(problem: Problem, params: Array, members: Array) -> tuple[Array, ...]:
     """Return the loss and its derivatives at points of some members, a cache's worth at a time."""
     size = batch_size(problem.mean.size * problem.rows.count)
     if len(params) <= size:
         try:
-            return problem.members(members).derivatives(params, "step_weights")
+            part = problem.members(members)
+            if (magnitudes(params) != 1).any():
+                part = replace(part, mean=_InMagnitudes(part.mean))
+            return part.derivatives(params, "step_weights")
         except DataError:  # a Python function has raised, so some point is outside its domain
             if len(params) == 1:
                 return tuple(np.full((1,) + params.shape[1:] * axes, np.nan) for axes in range(3))
@@ -196,6 +214,7 @@ def _allowed_rises(covariance: FitCovariance, bread: Array, jacobian: Array, alp
     A quantity with no estimate, as when it has run off to infinity, borrows the average of the directions that have.
     """
     directions = covariance.directions(jacobian)
+    directions = directions / np.abs(directions).max(-1, keepdims=True)
     ratio = dot(directions @ covariance.whitened, directions) / dot(directions @ bread, directions)
     df = covariance.df(jacobian)
     lost = ~covariance.determines(jacobian)

@@ -21,6 +21,7 @@ from nlinfer.inference.hypotheses.restricted import RUNAWAY
 from nlinfer.solvers.loop import State, choose
 
 #: Given parameters, ``(k, p)``, and the member that each belongs to, returns the loss, its gradient and J'WJ.
+#: The derivatives are in the parameters over their `magnitudes`.
 Objective = Callable[[Array, Array], tuple[Array, ...]]
 
 #: An end is found when a correction would gain the first fraction of the allowed rise, and the signed root is within
@@ -45,8 +46,19 @@ _FAR, _FARTHEST, _LEVEL = 1e5, 1e45, 20
 _COSTLY_FAR, _COSTLY_MOVE = 1e3, 3.0
 #: An estimate has run off if its profile starts with less than this curvature: a margin of over 100 e-folds.
 _ADRIFT = 1e-4
+#: The reciprocal of a parameter above this size can be squared with room to spare.
+_TINY = 1e-80
 #: A search that has not ended after this many steps leaves its end open, or at a value known to be outside.
 _MOST_STEPS = 150
+
+
+def magnitudes(params: Array) -> Array:
+    """Return ones, but the size of any parameter so small that its slope may be too large to square.
+
+    Such is the factor in ``a * exp(b * year)``.
+    """
+    sizes = np.abs(params)
+    return np.where((sizes < _TINY) & (sizes > 0), sizes, 1.0)
 
 
 class Ends(NamedTuple):
@@ -127,7 +139,7 @@ class EndSearch:
     def _sizes(self, used: Array, least: Array, matrix: Array, allowed: Array) -> Array:
         """Return each parameter's natural size: its own, or its uncertainty if it is near zero only by chance."""
         centre = self.region.centre[used]
-        size, width = np.abs(centre), np.sqrt(2 * allowed[:, None] / diagonal(matrix))
+        size, width = np.abs(centre), magnitudes(centre) * np.sqrt(2 * allowed[:, None] / diagonal(matrix))
         row, column = np.nonzero((_LINEAR_WIDTHS * width > size) & np.isfinite(width))
         if len(row):
             # The curvature also vanishes where a parameter is saturated, and then the width means nothing.
@@ -145,18 +157,19 @@ class EndSearch:
         """Describe points, with the loss in units of the allowed rise and the parameters in units of an e-fold."""
         values, jacobian = self.quantities.value_and_jacobian(params)
         own, sign, allowed = (np.arange(len(index)), self.which[index]), self.sign[index], self.allowed[index]
-        curvature = diagonal(matrix)
-        width = _LINEAR_WIDTHS * np.sqrt(2 * allowed[:, None] / curvature)
+        curvature, magnitude = diagonal(matrix), magnitudes(params)
+        width = _LINEAR_WIDTHS * magnitude * np.sqrt(2 * allowed[:, None] / curvature)
         linear = np.fmin(width, np.maximum(np.abs(params), self.size[index])) * ~self.logarithmic[index]
-        unit = np.sqrt(params * params + linear * linear)
-        scaled = unit / allowed[:, None]
+        unit = np.hypot(params, linear)
+        relative = unit / magnitude
+        scaled = relative / allowed[:, None]
         point = {
             "params": params,
             "unit": unit,
             "curvature": curvature,
             "rise": (loss - self.least[index]) / allowed,
             "gradient": gradient * scaled,
-            "matrix": matrix * (unit[:, :, None] * scaled[:, None, :]),
+            "matrix": matrix * (relative[:, :, None] * scaled[:, None, :]),
             "value": sign * values[own],
             "normal": sign[:, None] * jacobian[own] * unit,
         }
@@ -215,10 +228,10 @@ class EndSearch:
         free = self._free(point)
         if free is not None:
             gradient, normal, matrix = gradient * free, normal * free, matrix * (free[:, :, None] & free[:, None, :])
-        length = np.sqrt(dot(normal, normal))
+        length = np.abs(normal).max(-1)
         normal = normal / length[:, None]
         # This ridge holds each parameter's correction to about `reach`, and vanishes as the corrections do.
-        pull = np.abs(gradient - normal * dot(normal, gradient)[:, None]) / reach[:, None]
+        pull = np.abs(gradient - normal * (dot(normal, gradient) / dot(normal, normal))[:, None]) / reach[:, None]
         ridge = (pull * np.fmin(pull / diagonal(matrix), 1)).max(-1, keepdims=True)
         ridge = ridge + _LEAST_RIDGE + 1e-14 * diagonal(matrix)
         whitener = whiten(matrix + ridge[:, :, None] * np.eye(ridge.shape[1]))
