@@ -108,7 +108,9 @@ def test_no_other_point_has_a_lower_loss(loss, curve):
 ])  # fmt: skip
 def test_a_linear_predictor_as_an_expression(loss, model, formula, frame):
     curve, line = nlinfer.nls(formula, frame, loss=loss).fit(), model(formula.split()[0] + " ~ x", frame).fit()
-    assert_allclose(curve.to_frame(), line.to_frame(), rtol=1e-5)
+    assert_allclose(curve.to_frame().iloc[:, :4], line.to_frame().iloc[:, :4], rtol=1e-5)
+    for method in ("wald", "profile"):
+        assert_allclose(curve.conf_int(method=method), line.conf_int(method=method), rtol=1e-5)
 
 
 def test_huber_learns_its_cutoff_and_resists_outliers(curve):

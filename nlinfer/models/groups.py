@@ -17,7 +17,8 @@ from nlinfer.data.frame import PerRow, snapshot
 from nlinfer.errors import DataError
 from nlinfer.inference.covariance.base import CovarianceType
 from nlinfer.models.solving import SolvableModel, Start, fit_once
-from nlinfer.results.collection import GroupResults, Outcomes
+from nlinfer.results.batches import Outcomes
+from nlinfer.results.groups import GroupResults
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.solvers.methods import SolverOptions
@@ -63,6 +64,8 @@ class GroupFitter:
     start_params: Start
     options: SolverOptions
     covariance: CovarianceType
+    #: Whether the outcomes hold on to the groups' rows, which profiles and the other follow-ups need.
+    keep: bool
 
     def fit(self, rows: Rows) -> tuple[Outcomes, set[str]]:
         """Fit the members of a batch, and name their covariance. A failure is traced to its member by halving."""
@@ -80,7 +83,7 @@ class GroupFitter:
                 self.fit(rows.members(i)) for i in np.array_split(np.arange(len(sizes)), 2)
             )
             return Outcomes.join([first, second]), names | more
-        outcomes = Outcomes.of(found)
+        outcomes = Outcomes.of(found, self.keep)
         outcomes = outcomes._replace(nobs=sizes)
         place = np.arange(len(sizes)) + len(sizes) * (sizes < problem.mean.size)
         return Outcomes.join([outcomes, failed], place), {found.description.partition(",")[0]}
@@ -107,13 +110,19 @@ def _fit_one(
 
 
 def fit_by(
-    model: SolvableModel, by: PerRow, start_params: Start, options: SolverOptions, errors: CovarianceOptions
+    model: SolvableModel,
+    by: PerRow,
+    start_params: Start,
+    options: SolverOptions,
+    errors: CovarianceOptions,
+    keep: bool = False,
 ) -> GroupResults:
     """Fit `model` to each group of its rows."""
     model._check_single()
     # A group's full results are made later, by when the caller may have edited these.
     by, start_params, errors = snapshot(by), snapshot(start_params), errors._replace(cluster=snapshot(errors.cluster))
-    fitter = GroupFitter(model, start_params, options, errors.kind)
+    keep = keep or (isinstance(model.problem.rows, LocalRows) and not model.problem.mean.linear)
+    fitter = GroupFitter(model, start_params, options, errors.kind, keep)
     with serial_blas():
         batches = model.sample.by_group(by, errors.cluster, fitter.fit_all, fitter.fit)
     labels = batches[0][0].append([labels for labels, _ in batches[1:]])
@@ -121,6 +130,8 @@ def fit_by(
     outcomes = Outcomes.join([part for _, (part, _) in batches], order)
     labels = labels[order].rename(labels.name or "group")
     names = sorted(set().union(*(names for _, (_, names) in batches)))
-    return GroupResults(
+    fits = GroupResults(
         model, labels, outcomes, partial(_fit_one, fitter, by, errors, labels, outcomes), "; ".join(names)
     )
+    fits._refit = None if keep else partial(fit_by, model, by, start_params, options, errors, keep=True)
+    return fits

@@ -24,7 +24,10 @@ from nlinfer.families.support import Support
 from nlinfer.formula.expressions.curves import CurveFormula
 from nlinfer.formula.expressions.syntax import write_expression
 from nlinfer.formula.expressions.variance import read_variance
+from nlinfer.inference.diagnostics.screening import DoseResponse
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
+from nlinfer.models.curve_intervals import curve_intervals, dose_response
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
@@ -276,6 +279,19 @@ class NLS(Model):
 
     def _predictor_text(self, params: pd.Series) -> str:
         return self.equation({name: f"{value:.5g}" for name, value in params.items()})
+
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found: from the profile, within the curve's domain."""
+        return curve_intervals(self.problem, self._written, self.exog_names, self._probe if self._submodels else None)
+
+    @property
+    def _dose_response(self) -> DoseResponse | None:
+        return dose_response(self.problem, self._written, self.fixed)
+
+    def _least_loss(self, problem: Problem) -> Array:
+        # The loss is known to twice the digits of the parameters.
+        return self._optimum(problem, None, SolverOptions(tol=1e-3))[0].value
 
     def _nuisance(self) -> Nuisance | None:
         return self._variance or super()._nuisance()

@@ -10,7 +10,7 @@ from nlinfer.data.frame import PerRow
 from nlinfer.errors import DataError, check_choice
 from nlinfer.models import groups, regularized
 from nlinfer.models.solving import SolvableModel, Start, fit_once
-from nlinfer.results.collection import GroupResults
+from nlinfer.results.groups import GroupResults
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.results.penalized import PenalizedResults, PenaltyPath

@@ -22,6 +22,7 @@ from nlinfer.errors import DataError, InputError, listing
 from nlinfer.families.base import Family
 from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
 from nlinfer.models.base import BaseModel
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.report.equation import linear_predictor
@@ -104,6 +105,11 @@ class SolvableModel(BaseModel):
     def exog(self) -> Array:
         """The fitted rows' design, a row for each."""
         return self.sample.rows.whole().x.T.copy()
+
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found."""
+        return IntervalMethod()
 
     # ---- What reports show
 

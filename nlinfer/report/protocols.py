@@ -11,6 +11,7 @@ from nlinfer.core.problem import Problem
 from nlinfer.data.frame import Data, PerRow
 from nlinfer.families.base import Family
 from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.intervals.methods import IntervalMethod
 from nlinfer.samples.sample import Sample
 
 
@@ -42,6 +43,10 @@ class Parametric(Described, Protocol):
     @property
     def labels(self) -> pd.Index:
         """The parameters' names, as an index."""
+
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found."""
 
     def facts(self) -> dict[str, object]:
         """Return the settings that a summary shows."""

@@ -136,7 +136,7 @@ def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     return texts
 
 
-def summarize(results: Inferred, alpha: float) -> Summary:
+def summarize(results: Inferred, alpha: float, on_intervals: Sequence[str] = ()) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
     left = {
@@ -157,6 +157,7 @@ def summarize(results: Inferred, alpha: float) -> Summary:
         f"Fitted equation: {model.fitted_equation(results.params[~covariance.aliased[0]])}",
         f"Covariance: {covariance.description}.",
         f"Reference distribution: {covariance.freedom.description}.",
+        *on_intervals,
         *results.notes,
     ]
     title = f"{model.title} Results" + ("" if results.converged else " (NOT CONVERGED)")

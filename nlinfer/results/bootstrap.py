@@ -12,7 +12,9 @@ from nlinfer.core.distributions import critical_value
 from nlinfer.core.restrictions import Quantities
 from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
 from nlinfer.inference.intervals import bootstrap
+from nlinfer.inference.intervals.methods import Delta
 from nlinfer.results.coefficients import ENDS, delta_frame, interval_frame
+from nlinfer.results.derived import Derived, Null
 from nlinfer.results.fit import Fit
 
 #: Enough that a 95% percentile interval's ends move by about 3% of its width between seeds.
@@ -75,6 +77,9 @@ class Bootstrap:
         finite = pd.DataFrame(np.where(np.isfinite(draws), draws, np.nan))
         frame = delta_frame(fit.covariance, labels, values, jacobian, alpha, finite.std().to_numpy())
         frame[ENDS] = bootstrap.percentiles(draws, deviates)
+        if fit.problem.bounds is not None:  # replicates pile up on a bound, so their spread tests nothing
+            held = (fit.estimate.params == fit.problem.bounds).any(0) & fit.problem.free
+            frame.loc[(jacobian * held).any(-1), ["statistic", "pvalue"]] = np.nan
         return frame
 
     def to_frame(self, alpha: float = 0.05, method: str = "expanded") -> pd.DataFrame:
@@ -130,7 +135,12 @@ class Bootstrap:
         return interval_frame(self.to_frame(alpha, method))
 
     def derive(
-        self, *texts: str | Mapping[str, str], alpha: float = 0.05, method: str = "expanded", **named: str
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str = "expanded",
+        null: Null = None,
+        **named: str,
     ) -> pd.DataFrame:
         """Estimate functions of the parameters as ``Results.derive`` does, with a `method` of `conf_int`.
 
@@ -142,6 +152,8 @@ class Bootstrap:
             One less the level of the intervals.
         method : {"expanded", "percentile", "bca"}
             As in `conf_int`.
+        null : float or dict, optional
+            As in ``Results.derive``.
 
         Returns
         -------
@@ -163,7 +175,8 @@ class Bootstrap:
                 np.where(used | ~np.isnan(self._draws), self._draws, self._fit.estimate.params)
             )
             frames.append(self._frame([label], quantity, draws[0], alpha, method))
-        return pd.concat(frames)
+        tests = Derived.read(self.params.columns, texts, named, null)
+        return tests.tested(pd.concat(frames), self._fit.covariance, Delta())
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of the replicates.

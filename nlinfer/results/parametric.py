@@ -267,15 +267,16 @@ class Results(Fitted):
         >>> res.to_frame().loc["Girth", ["estimate", "std_error"]].round(2).tolist()
         [4.71, 0.31]
         """
-        return self._coefficients.table(alpha)
+        return intervals.table(self._fit, alpha)
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald", **options: Any) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1 as statsmodels does.
 
         Parameters
         ----------
         alpha : float
-        method : {"wald", "profile", "bootstrap"}
+        method : {"wald", "profile", "bootstrap"}, optional
+            By default "profile" for a curve, unless it was fitted with ``use_t=False``, and otherwise "wald".
             A profile interval holds the values that `lr_test` does not reject, so it follows the fit's
             covariance. An end that the data leave open is infinite, or the parameter's bound.
         **options
@@ -323,7 +324,12 @@ class Results(Fitted):
         return intervals.traces(self._fit, names, alpha)
 
     def derive(
-        self, *texts: str | Mapping[str, str], alpha: float = 0.05, method: str = "delta", **named: Any
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str | None = None,
+        null: float | Mapping[str, float] | None = None,
+        **named: Any,
     ) -> pd.DataFrame:
         """Estimate functions of the parameters, such as ``derive(half_life="log(2) / k")``.
 
@@ -332,8 +338,12 @@ class Results(Fitted):
         *texts : str or dict
             Expressions that label themselves, or a dict of them by label.
         alpha : float
-        method : {"delta", "profile", "bootstrap"}
-            How the intervals are found. The bootstrap also gives the standard errors.
+        method : {"delta", "profile", "bootstrap"}, optional
+            How the intervals are found. By default a curve's follow its profile, and another model's are the range
+            over the Wald ellipsoid. The bootstrap also gives the standard errors.
+        null : float or dict, optional
+            The value to test against, or some by label. Without one, a linear combination or a difference is
+            tested against zero, and anything else is not tested.
         **named
             Expressions by label; and ``reps``, ``seed`` and ``kind`` for `bootstrap`.
 
@@ -349,7 +359,7 @@ class Results(Fitted):
         >>> round(float(res.derive(efficiency="Vm / K").loc["efficiency", "estimate"]))
         3160
         """
-        return intervals.derive(self._fit, texts, alpha, method, named)
+        return intervals.derive(self._fit, texts, alpha, method, null, named)
 
     def bootstrap(self, reps: int = REPLICATES, seed: Seed = 0, kind: str | None = None) -> Bootstrap:
         """Refit the model to resampled data.
@@ -818,7 +828,7 @@ class Results(Fitted):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return summarize(self, alpha)
+        return summarize(self, alpha, intervals.notes(self._fit))
 
     def plot_coefficients(
         self,

@@ -29,6 +29,14 @@ def plot_coefficients(frame: pd.DataFrame, exp: bool = False, alpha: float = 0.0
     if exp:
         ax.set_xscale("log")
         canvas.plain_ticks(ax.xaxis)
+    # An open end is drawn to the edge, with an arrow.
+    edges = ax.get_xlim()
+    for end, edge, arrow in zip(("ci_lower", "ci_upper"), edges, "<>", strict=True):
+        if (unbounded := np.isinf(frame[end]).to_numpy()).any():
+            ends = values[["ci_lower", "ci_upper"]][unbounded].clip(*edges)
+            ax.hlines(places[unbounded], ends["ci_lower"], ends["ci_upper"], color=canvas.color(0))
+            ax.plot(np.full(len(ends), edge), places[unbounded], arrow, color=canvas.color(0), clip_on=False)
+            ax.set_xlim(edges)
     ax.set_yticks(places, list(map(str, frame.index)), parse_math=False)
     ax.set_ylim(len(frame) - 0.5, -0.5)
     canvas.label(
