@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
+
+if TYPE_CHECKING:
+    from nlinfer.core.problem import Problem
 
 
 class Derivatives(NamedTuple):
@@ -45,14 +48,19 @@ class StandIn(NamedTuple):
 class Loss(ABC):
     """An immutable, row-by-row function of a response and a predictor."""
 
-    #: Whether steps are weighted by the information. Any step weights are then ignored.
-    fisher_scoring: ClassVar[bool] = False
     #: Whether the loss is linear far from the fit, so that it bounds each row's influence.
     robust: ClassVar[bool] = False
     #: A summed loss that counts as zero, where the infimum may never be reached.
     floor: ClassVar[float] = 0.0
     #: The weights of iteratively reweighted least squares.
     reweighting: ClassVar[Weight] = "information"
+    #: Whether its sum includes a penalty that keeps the estimates finite, as Firth's does.
+    penalized: ClassVar[bool] = False
+    #: Why a coefficient that `boundary` rows take to infinity has no estimate, and what to do.
+    separation: ClassVar[str] = (
+        "some rows are predicted perfectly (separation), so it is NaN. Merge or drop those rows, use lr_test, or use "
+        "fit_regularized."
+    )
 
     @abstractmethod
     def derivatives(self, block: Block, eta: Array) -> Derivatives:
@@ -70,6 +78,38 @@ class Loss(ABC):
         """Return the named weights among `derivatives`."""
         own = weight == "step_weights" and not self.fisher_scoring and derivatives.step_weights is not None
         return derivatives.step_weights if own else derivatives.information
+
+    @property
+    def fisher_scoring(self) -> bool:
+        """Whether steps are weighted by the information. Any step weights are then ignored."""
+        return False
+
+    @property
+    def convex(self) -> bool:
+        """Whether it is known to be convex in the predictor."""
+        return False
+
+    @property
+    def can_leave_support(self) -> bool:
+        """Whether some finite predictors stand for a mean that the response cannot have."""
+        return False
+
+    @property
+    def coupled(self) -> bool:
+        """Whether the objective is more than a sum over rows, and so comes from `summed`."""
+        return False
+
+    def summed(self, problem: Problem, params: Array, weight: Weight | None) -> tuple[Array, ...]:
+        """Return what `Problem.derivatives` does, for a `coupled` loss."""
+        raise NotImplementedError
+
+    def settled(self, problem: Problem, params: Array) -> Loss:
+        """Return the loss with any parameter of its own held where it best suits `params`."""
+        return self
+
+    def check_residuals(self, purpose: str) -> None:
+        """Refuse a `purpose` that needs each row's residual, if some rows have none."""
+        return
 
     @property
     def quadratic(self) -> bool:

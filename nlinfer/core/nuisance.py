@@ -28,6 +28,13 @@ class Nuisance(ABC):
     def impose(self, problem: Problem, params: Array, state: Array) -> Problem:
         """Return `problem` with the `state` frozen in its loss or its weights."""
 
+    def concentrate(self, problem: Problem) -> Problem | None:
+        """Return an imposed `problem` whose loss learns the state afresh at any parameters, if there is one.
+
+        It is solved in place of the alternation, and so are the refits of tests, profiles and resamples.
+        """
+        return None
+
     @abstractmethod
     def values(self, state: Array) -> dict[str, Array]:
         """Return the estimated parameters by name, each ``(batch,)``. Information criteria count them."""

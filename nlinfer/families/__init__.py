@@ -11,8 +11,10 @@ from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.huber import Huber
-from nlinfer.families.links import Identity, Link, Log, LogOdds
+from nlinfer.families.links import CLogLog, Identity, Link, Log, LogOdds, Power, Probit
+from nlinfer.families.negbin import NegativeBinomial
 from nlinfer.families.poisson import Poisson
+from nlinfer.families.positive import Gamma, InverseGaussian
 from nlinfer.families.quantile import Absolute, Quantile
 from nlinfer.families.support import COUNTS, POSITIVE, REAL, Support
 
@@ -22,6 +24,9 @@ NAMED: dict[str, Family] = {
     "huber": Huber(),
     "poisson": Poisson(),
     "binomial": Binomial(),
+    "gamma": Gamma(),
+    "inverse_gaussian": InverseGaussian(),
+    "negbin": NegativeBinomial(),
 }
 
 __all__ = [
@@ -30,17 +35,23 @@ __all__ = [
     "POSITIVE",
     "REAL",
     "Binomial",
+    "CLogLog",
     "Derivatives",
     "ExponentialFamily",
     "Family",
     "FixedDispersion",
+    "Gamma",
     "Gaussian",
     "Huber",
     "Identity",
+    "InverseGaussian",
     "Link",
     "Log",
     "LogOdds",
+    "NegativeBinomial",
     "Poisson",
+    "Power",
+    "Probit",
     "Quantile",
     "Support",
 ]

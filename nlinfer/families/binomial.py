@@ -14,7 +14,7 @@ from nlinfer.core.rows import Block, row_weights
 from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
-from nlinfer.families.links import LOG_ODDS_LIMIT, Identity, LogOdds
+from nlinfer.families.links import LOG_ODDS_LIMIT, Identity, Log, LogOdds, Sigmoid
 from nlinfer.families.poisson import count_derivatives, count_dispersion, safe_log, saturated_log_likelihood
 from nlinfer.families.support import PROPORTIONS
 
@@ -42,6 +42,18 @@ class Binomial(ExponentialFamily):
     support = PROPORTIONS
     dispersion = FixedDispersion()
     floor = 1e-20  # complete separation leaves no minimum to reach
+    separation = (
+        "some rows are predicted perfectly (separation), so it is NaN. Use logit(..., firth=True) for a finite one, "
+        "merge or drop those rows, use lr_test, or use fit_regularized."
+    )
+
+    @property
+    def fisher_scoring(self) -> bool:
+        return not isinstance(self.link, Sigmoid)
+
+    @property
+    def convex(self) -> bool:
+        return isinstance(self.link, LogOdds | Sigmoid | Log | Identity)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -52,6 +64,8 @@ class Binomial(ExponentialFamily):
     def derivatives(self, block: Block, eta: Array) -> Derivatives:
         if isinstance(self.link, LogOdds):
             return _logit_derivatives(self.link, block.y, eta)
+        if isinstance(self.link, Sigmoid):
+            return _sigmoid_derivatives(self.link, block.y, eta)
         # Successes and failures are two Poisson counts with a fixed total.
         mean, slope = self.link.mean_and_slope(eta)
         hits, misses = count_derivatives(block.y, mean), count_derivatives(1 - block.y, 1 - mean)
@@ -61,6 +75,8 @@ class Binomial(ExponentialFamily):
         mean, slope = self.link.mean_and_slope(eta)
         if isinstance(self.link, LogOdds):
             return slope
+        if isinstance(self.link, Sigmoid):
+            return np.asarray(_sigmoid_derivatives(self.link, block.y, eta).step_weights)
         hits, misses = count_derivatives(block.y, mean), count_derivatives(1 - block.y, 1 - mean)
         in_mean = (1 - hits[1]) * hits[2] + (1 - misses[1]) * misses[2]
         return in_mean * slope**2 + (hits[1] - misses[1]) * self.link.second_derivative(eta)
@@ -81,6 +97,9 @@ class Binomial(ExponentialFamily):
             return weigh((hits + misses - total) / trials, block.weights)
 
         return noise.total(saturated) - noise.value
+
+    def zero_chance(self, block: Block, mean: Array) -> Array:
+        return (1 - mean) ** block.extras.get("trials", 1)
 
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
         trials, excess = np.maximum(np.round(row_weights(block)), 1).astype(int), noise.scale - 1
@@ -122,3 +141,10 @@ def _logit_derivatives(link: LogOdds, y: Array, eta: Array) -> Derivatives:
         # The probabilities stop at the limit, but the loss of a wrong prediction goes on rising.
         value += y * np.maximum(-eta - LOG_ODDS_LIMIT, 0) + rest * np.maximum(eta - LOG_ODDS_LIMIT, 0)
     return Derivatives(value, rest * success - y * failure, success * failure)
+
+
+def _sigmoid_derivatives(link: Sigmoid, y: Array, eta: Array) -> Derivatives:
+    """Work from both tails. The step weights are the observed curvature, which is positive."""
+    (hit, miss), rest = link.tails(eta), 1 - y
+    value = y * (hit[0] + safe_log(y)) + rest * (miss[0] + safe_log(rest))
+    return Derivatives(value, y * hit[1] + rest * miss[1], -hit[1] * miss[1], y * hit[2] + rest * miss[2])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import special
@@ -18,7 +18,7 @@ from nlinfer.core.linalg import weigh
 from nlinfer.core.loss import Derivatives, StandIn
 from nlinfer.core.rows import Block, row_weights
 from nlinfer.families.base import Family, Forecast, Noise, Simulator
-from nlinfer.families.links import DIFFERENCE_STEP, Identity
+from nlinfer.families.links import DIFFERENCE_STEP, Identity, Link
 
 #: A start moves each response this fraction of the way to their average, off any end of the support.
 _START_SHRINKAGE = 0.1
@@ -62,8 +62,9 @@ class ExponentialFamily(Family):
     True
     """
 
-    fisher_scoring = True
     objective_label = "Deviance"
+    #: Links under which the deviance is convex in the predictor.
+    convex_links: ClassVar[tuple[Link, ...]] = ()
 
     @abstractmethod
     def variance(self, mean: Array) -> Array:
@@ -83,6 +84,20 @@ class ExponentialFamily(Family):
         return (self.variance(mean + step) - self.variance(mean - step)) / (2 * step)
 
     # ---- Fitting
+
+    @property
+    def fisher_scoring(self) -> bool:
+        return True
+
+    @property
+    def convex(self) -> bool:
+        return self.quadratic or self.link in self.convex_links
+
+    @property
+    def can_leave_support(self) -> bool:
+        low, high = self.link.limits
+        below = self.support.low > -np.inf and (low is None or low < self.support.low)
+        return below or (self.support.high < np.inf and (high is None or high > self.support.high))
 
     def derivatives(self, block: Block, eta: Array) -> Derivatives:
         mean, slope = self.link.mean_and_slope(eta)
@@ -139,6 +154,10 @@ class ExponentialFamily(Family):
             return 2 * rise
         with np.errstate(all="ignore"):
             return float(noise.nobs * np.log1p(np.divide(rise, noise.value)))
+
+    def zero_chance(self, block: Block, mean: Array) -> Array:
+        """Return the probability that each row's response is zero."""
+        return self.distribution(mean, np.ones(1)).cdf(np.zeros(1))
 
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
         law = self.distribution(mean, noise.scale / row_weights(block))

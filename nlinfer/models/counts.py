@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from nlinfer import families
 from nlinfer.data.frame import Data, PerRow
-from nlinfer.errors import DataError
+from nlinfer.errors import DataError, check_choice
 from nlinfer.families.binomial import Binomial
+from nlinfer.families.firth import Firth
 from nlinfer.families.links import Log, LogOdds
 from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
@@ -110,9 +111,12 @@ class Logit(Model):
     title = "Logistic Regression"
     roles = ("trials", "offset", *Model.roles)
 
-    def _build(self, inputs: Inputs, rows: RowOptions) -> None:
-        self._build_linear(inputs, rows, Binomial(link=LogOdds()))
-        if self.sample.span in ((0, 0), (1, 1)):
+    def _build(self, inputs: Inputs, rows: RowOptions, *, firth: bool = False) -> None:
+        check_choice("firth", firth, (True, False))
+        self._build_linear(inputs, rows, Firth() if firth else Binomial(link=LogOdds()))
+        if firth:
+            self.convex = False  # on rare designs, the penalty gives the likelihood a second mode
+        elif self.sample.span in ((0, 0), (1, 1)):
             raise DataError(
                 f"the response {self.endog_names!r} has the same outcome in every row, so no odds can be estimated."
             )
@@ -123,6 +127,7 @@ def logit(
     formula: str,
     data: Data,
     *,
+    firth: bool = False,
     trials: PerRow = None,
     offset: PerRow = None,
     weights: PerRow = None,
@@ -138,6 +143,9 @@ def logit(
     formula : str
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    firth : bool
+        Whether to add Firth's penalty, which removes most of the bias of small samples and keeps every estimate
+        finite under separation. P-values and intervals then come from the penalised profile likelihood.
     trials : str, Series or array, optional
         The number of trials behind each row's successes.
     offset : str, Series or array, optional
@@ -158,6 +166,9 @@ def logit(
     ----------
     McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models, 2nd edition. Chapman & Hall.
 
+    Heinze, G. and Schemper, M. (2002). A solution to the problem of separation in logistic regression. Statistics in
+    Medicine 21, 2409-2419.
+
     Examples
     --------
     >>> data = nlinfer.datasets.load("birthwt")
@@ -165,5 +176,5 @@ def logit(
     [-1.09, 0.7]
     """
     return Logit.from_formula(
-        formula, data, trials=trials, offset=offset, weights=weights, subset=subset, missing=missing
+        formula, data, firth=firth, trials=trials, offset=offset, weights=weights, subset=subset, missing=missing
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from numpy.typing import ArrayLike
 
 from nlinfer.core import Array
 from nlinfer.core.means import Linear
+from nlinfer.core.nuisance import Learned
 from nlinfer.core.penalty import Penalty, Standardizer
 from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress, serial_blas
 from nlinfer.errors import ConvergenceWarning, InputError, listing, warn
 from nlinfer.models.solving import SolvableModel
@@ -24,6 +27,34 @@ from nlinfer.solvers.methods import SolverOptions
 from nlinfer.solvers.penalized.path import Penalized, dealt
 from nlinfer.solvers.penalized.quantile import penalized_kind
 from nlinfer.solvers.solve import solve
+
+M = TypeVar("M", bound=SolvableModel)
+
+#: With fewer rows than this for each parameter, the plain fit's residuals are no guide to a nuisance parameter.
+_ROWS_PER_PARAMETER = 2
+
+
+def _constant(block: Block) -> Block:
+    return block._replace(x=np.ones((1, len(block.y))))
+
+
+def with_nuisance_held(model: M) -> M:
+    """Return the model with any nuisance parameter held, so that every strength and fold has the same loss.
+
+    It is learned from the plain fit, or where the rows are too few for that, from a constant's.
+    """
+    problem, nuisance = model.problem, model._nuisance()
+    if model.family.penalized:
+        raise InputError("this fit has Firth's penalty already. Leave out firth=True to use another.")
+    if nuisance is None or not problem.mean.linear:
+        return model
+    if problem.rows.count < _ROWS_PER_PARAMETER * problem.mean.size:
+        problem = replace(problem, mean=Linear(1), rows=problem.rows.transform(_constant))
+    with serial_blas():
+        estimate = model._estimate(problem).estimate
+    held = copy.copy(model)
+    held.problem = nuisance.impose(model.problem, estimate.params, cast(Learned, estimate.nuisance).state)
+    return held
 
 
 def _prepare(
@@ -102,6 +133,7 @@ def fit(
 
 def path(model: SolvableModel, alphas: ArrayLike | None, L1_wt: float, standardize: bool) -> PenaltyPath:
     """Return the fits at many strengths."""
+    model = with_nuisance_held(model)
     given = None if alphas is None else np.unique(_strengths("alphas", alphas))[::-1]
 
     def attempt(problem: Problem) -> tuple[tuple[Array, list[Solution]], Array]:

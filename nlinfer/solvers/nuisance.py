@@ -28,6 +28,20 @@ def _reverses(step: Array, last: Array, params: Array) -> Array:
     return dot(step * weights, last) < -_REVERSAL * dot(last * weights, last)
 
 
+def _jointly(
+    problem: Problem, nuisance: Nuisance, solution: Solution, last: Array
+) -> tuple[Problem, Solution, Learned]:
+    """Restate the `solution` of a concentrated problem at the state that it implies."""
+    params = solution.params
+    state = nuisance.update(problem, params, last)
+    fixed = nuisance.impose(problem, params, state)
+    value, _, information = fixed.derivatives(params)
+    history = [(earlier + value[0] - solution.value[0], point) for earlier, point in solution.history]
+    converged = solution.converged & np.isfinite(value)
+    solution = replace(solution, value=value, converged=converged, history=history, information=information, model={})
+    return nuisance.concentrate(fixed) or fixed, solution, Learned(nuisance, state)
+
+
 @np.errstate(all="ignore")
 def alternate(
     problem: Problem, nuisance: Nuisance, start: Array, maxiter: int | None, tol: float | None
@@ -37,6 +51,8 @@ def alternate(
     Returns the problem with what was learned frozen in it, its solution, and what was learned.
     """
     params, state = start.copy(), nuisance.update(problem, start, None)
+    if (joint := nuisance.concentrate(nuisance.impose(problem, params, state))) is not None:
+        return _jointly(problem, nuisance, polish(joint, params, maxiter, tol), state)
     batch = len(params)
     running, failures = np.arange(batch), np.zeros(batch, int)
     pace, last = np.ones((batch, 1)), np.zeros(params.shape)
