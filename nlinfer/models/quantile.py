@@ -47,7 +47,15 @@ class LAD(Model):
 
 
 @lists_keywords
-def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = None, missing: str = "drop") -> LAD:
+def lad(
+    formula: str,
+    data: Data,
+    *,
+    weights: PerRow = None,
+    freq_weights: PerRow = None,
+    subset: PerRow = None,
+    missing: str = "drop",
+) -> LAD:
     """Least absolute deviations: the exact fit of the conditional median.
 
     Parameters
@@ -57,6 +65,8 @@ def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -77,7 +87,7 @@ def lad(formula: str, data: Data, *, weights: PerRow = None, subset: PerRow = No
     >>> nlinfer.lad("foodexp ~ income", data).fit().params.round(2).tolist()
     [81.48, 0.56]
     """
-    return LAD.from_formula(formula, data, weights=weights, subset=subset, missing=missing)
+    return LAD.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
 
 
 class QuantReg(Model):
@@ -101,11 +111,14 @@ class QuantReg(Model):
     title = "Quantile Regression"
 
     def _build(self, inputs: Inputs, rows: RowOptions, *, q: ArrayLike = 0.5) -> None:
+        self._set_quantiles(q)
+        self._build_linear(inputs, rows, self._families[0])
+
+    def _set_quantiles(self, q: ArrayLike) -> None:
         if np.ndim(q) > 1 or not np.size(q) or len(np.unique(q)) < np.size(q):
             raise InputError(f"q must be a quantile, or a list of different ones; got {q!r}.")
         self.q = np.asarray(q).tolist()
         self._families = [Quantile(level) for level in np.ravel(q).tolist()]
-        self._build_linear(inputs, rows, self._families[0])
 
     def facts(self) -> dict[str, object]:
         return {"Quantile": ", ".join(map(str, self.q)) if np.ndim(self.q) else self.q}
@@ -121,6 +134,11 @@ class QuantReg(Model):
 
     @wraps(Model.fit)
     def fit(self, method: str | None = None, cov_type: str | None = None, **options: Any) -> Results | QuantileResults:  # type: ignore[override]
+        if "q" in options:
+            model = copy.copy(self)
+            model._set_quantiles(options.pop("q"))
+            model.problem = replace(self.problem, loss=model._families[0])
+            return model.fit(method, cov_type, **options)
         if not np.ndim(self.q):
             return super().fit(method, cov_type, **options)
         fits = {family.q: Model.fit(self._at(family), method, cov_type, **options) for family in self._families}
@@ -135,6 +153,7 @@ def quantreg(
     *,
     q: float | Sequence[float] = 0.5,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> QuantReg:
@@ -147,8 +166,11 @@ def quantreg(
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     q : float or list of float
         The quantile, strictly between 0 and 1. With several, ``fit`` returns `QuantileResults`.
+        ``fit(q=)`` overrides it.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -169,4 +191,6 @@ def quantreg(
     >>> nlinfer.quantreg("foodexp ~ income", data, q=[0.1, 0.9]).fit().params["income"].round(2).tolist()
     [0.4, 0.69]
     """
-    return QuantReg.from_formula(formula, data, q=q, weights=weights, subset=subset, missing=missing)
+    return QuantReg.from_formula(
+        formula, data, q=q, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing
+    )
