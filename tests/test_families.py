@@ -61,6 +61,14 @@ def binomial(mean, scale=1):
     return stats.binom(TRIALS, mean)
 
 
+def inverse_gaussian(mean, scale=0.003):
+    return stats.invgauss(mean * scale, scale=1 / scale)
+
+
+def negbin(mean, scale=1):
+    return stats.nbinom(5, 5 / (5 + mean))
+
+
 def laplace(mean, scale=1.0):
     return stats.laplace(mean, 2 * scale)
 
@@ -75,6 +83,17 @@ CONTRACT = {
     "binomial": (families.Binomial(), binomial),
     "binomial logit": (families.Binomial(link=families.LogOdds()), binomial),
     "binomial log": (families.Binomial(link=families.Log()), binomial),
+    "binomial probit": (families.Binomial(link=families.Probit()), binomial),
+    "binomial cloglog": (families.Binomial(link=families.CLogLog()), binomial),
+    "poisson sqrt": (families.Poisson(link=families.Power(0.5)), poisson),
+    "gamma": (families.Gamma(), gamma),
+    "gamma log": (families.Gamma(link=families.Log()), gamma),
+    "gamma inverse": (families.Gamma(link=families.Power(-1)), gamma),
+    "inverse gaussian": (families.InverseGaussian(), inverse_gaussian),
+    "inverse gaussian log": (families.InverseGaussian(link=families.Log()), inverse_gaussian),
+    "negbin": (families.NegativeBinomial(), negbin),
+    "negbin log": (families.NegativeBinomial(link=families.Log()), negbin),
+    "negbin given": (families.NegativeBinomial(0.2, link=families.Log()), negbin),
     "lad": (families.NAMED["lad"], laplace),
     "huber": (families.Huber(3.0), normal),
     "own": (OwnGamma(), gamma),
@@ -126,7 +145,9 @@ def test_the_likelihood_is_scipys(name):
     data, law = draw(name, 60), CONTRACT[name][1]
     res = model(name, data).fit()
     fitted = law(res.fittedvalues, res.objective / 60 / (2 if law is laplace else 1))
-    expected = fitted.logpmf(data.y) if law in (poisson, binomial) else fitted.logpdf(data.y)
+    if "alpha" in res.nuisance:
+        fitted = stats.nbinom(1 / res.nuisance["alpha"], 1 / (1 + res.nuisance["alpha"] * res.fittedvalues))
+    expected = fitted.logpmf(data.y) if law in (poisson, binomial, negbin) else fitted.logpdf(data.y)
     assert_allclose(res.llf, expected.sum())
 
 

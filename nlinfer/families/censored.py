@@ -24,8 +24,9 @@ from nlinfer.families.dispersion import EstimatedDispersion
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.links import Identity, normal_hazard
 
-#: A sigma below this fraction of the measured values' size is their rounding.
-_ROUNDING = 1e-12
+#: A sigma below this fraction of the measured values' size is their rounding. A fit that ends below the second was
+#: on its way there.
+_ROUNDING, _COLLAPSED = 1e-13, 1e-11
 
 
 class _CountedDispersion(EstimatedDispersion):
@@ -48,6 +49,12 @@ def _occurrences(block: Block) -> Array:
     return row_weights(block) / _precisions(block)
 
 
+def _measured_squares(block: Block) -> tuple[Array, Array]:
+    """Return the weighted sum of squares of the measured values, and their number."""
+    measured = _occurrences(block) * (sides(block) == 0)
+    return (measured * _precisions(block) * block.y**2).sum(-1), measured.sum(-1)
+
+
 def _bend(z: Array, hazard: Array) -> Array:
     """Return the second derivative of ``-log Phi(z)``."""
     return np.clip(hazard * (z + hazard), 0, 1)
@@ -60,8 +67,7 @@ class _SigmaLikelihood:
         side, counts = sides(block), _occurrences(block)
         error, measured = (mean - block.y) * np.sqrt(_precisions(block)), counts * (side == 0)
         self.squares = (measured * error * error).sum(-1)
-        self.count = measured.sum(-1) * np.ones(len(mean))
-        self.size = (measured * _precisions(block) * block.y**2).sum(-1) * np.ones(len(mean))
+        self.size, self.count = _measured_squares(block)
         index = np.flatnonzero(np.atleast_2d(side).any(0))
         self.margins, self.counts = (side * error)[..., index], (counts - measured)[..., index]
 
@@ -166,6 +172,11 @@ class Censored(TwoPartFamily):
     def score_dispersion(self, value: float, nobs: int, empirical: float) -> float:
         return empirical
 
+    @property
+    def spread_rule(self) -> None:
+        """Residuals that are cut off at a limit would show a trend in a spread that has none."""
+        return None
+
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return a t interval for a new value before it is censored. Sigma rests mostly on the measured ones."""
         measured = noise.total(lambda block, mean: _occurrences(block) * (sides(block) == 0))
@@ -196,10 +207,13 @@ class CensoredScale(MaximumLikelihood):
     def pilot(self, problem: Problem) -> Problem:
         return replace(problem, loss=Gaussian(link=self.family.link))
 
+    @np.errstate(all="ignore")
     def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
         if last is None:
             last = np.sqrt(2 * self.pilot(problem).value(params) / problem.rows.sizes)[:, None]
-        return super().update(problem, params, last)
+        state = super().update(problem, params, last)
+        size, count = problem.rows.reduce(_measured_squares)
+        return np.where(state > _COLLAPSED * np.sqrt(size / count)[..., None], state, np.nan)
 
     def notes(self, state: Array) -> list[str]:
         return [

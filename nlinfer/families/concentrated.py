@@ -105,7 +105,7 @@ class TwoPartFamily(Family):
 
     def summer(self, problem: Problem, params: Array) -> Summer:
         """Return a way to sum over the blocks' conditional likelihoods. In memory, the means are found once."""
-        mean, rows = problem.mean, problem.rows
+        mean, rows = problem.mean, problem.rows.collapsed()
 
         def prepare(block: Block) -> Conditional:
             return self.conditional(block, self.link.mean(mean.value(params, block)))
@@ -139,6 +139,7 @@ class TwoPartFamily(Family):
         return found, curvature
 
     def _anchor(self, params: Array) -> Array:
+        """Return the estimate, once for each row of `params`."""
         return np.ravel(self.own) * np.ones(len(params))
 
     # ---- The concentrated loss

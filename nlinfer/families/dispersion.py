@@ -11,6 +11,8 @@ class EstimatedDispersion:
     """The residuals give the dispersion, as for a Gaussian or a gamma law. Tests refer to t and F."""
 
     fixed = False
+    #: Whether the total of several rows is a count with a known Poisson or binomial law.
+    pools = False
     #: How many parameters the dispersion adds, for the criteria that count it.
     count = 1
 
@@ -27,6 +29,7 @@ class FixedDispersion(EstimatedDispersion):
     """The law says that the dispersion is one, as for counts. Classical tests refer to the normal and chi-square."""
 
     fixed = True
+    pools = True
     count = 0
 
     def reference_df(self, residual_df: Array) -> float:
@@ -34,3 +37,9 @@ class FixedDispersion(EstimatedDispersion):
 
     def under_null(self, value: float, nobs: int) -> float:
         return 1.0
+
+
+class ExtraPoissonDispersion(FixedDispersion):
+    """The law has an overdispersion of its own, so a total of its counts varies more than a Poisson one."""
+
+    pools = False

@@ -20,7 +20,7 @@ from nlinfer.core.rows import Block, row_weights
 from nlinfer.errors import InputError
 from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.concentrated import MaximumLikelihood, TwoPartFamily
-from nlinfer.families.dispersion import FixedDispersion
+from nlinfer.families.dispersion import ExtraPoissonDispersion
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.links import Log
 from nlinfer.families.poisson import (
@@ -152,7 +152,7 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
     parameter = "alpha"
     support = COUNTS
     convex_links = (Log(),)
-    dispersion = FixedDispersion()
+    dispersion = ExtraPoissonDispersion()
 
     def __post_init__(self) -> None:
         given = not (self.alpha is None or isinstance(self.alpha, np.ndarray))
@@ -218,12 +218,13 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
 
     # ---- The distribution
 
-    def log_likelihood(self, noise: Noise) -> float:
-        def saturated(block: Block, mean: Array) -> Array:
-            deficit = _saturated_deficit(block.y, np.reshape(self.own, 1))
-            return weigh(saturated_log_likelihood(block.y) - deficit, block.weights)
+    def saturated(self, block: Block) -> Array:
+        """Return each row's weighted log-likelihood at a mean that equals its count."""
+        deficit = _saturated_deficit(block.y, np.reshape(self.own, 1))
+        return weigh(saturated_log_likelihood(block.y) - deficit, block.weights)
 
-        return noise.total(saturated) - noise.value
+    def log_likelihood(self, noise: Noise) -> float:
+        return noise.total(lambda block, mean: self.saturated(block)) - noise.value
 
     def zero_chance(self, block: Block, mean: Array) -> Array:
         return np.exp(self._log_term(np.zeros(1), mean))
@@ -243,10 +244,6 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
         of_response = count * dispersion * self.variance(forecast.mean) / forecast.weights
         variance = of_response + count**2 * forecast.widened_variance(alpha)
         return count_limits(count * forecast.mean, variance, alpha) / count
-
-    def observed_and_expected(self, y: Array, mean: Array) -> list[tuple[Array, Array]]:
-        inflation = 1 + self.own * mean  # on this scale the variance equals the mean
-        return [(y / inflation, mean / inflation)]
 
     def pearson_moments(self, block: Block, mean: Array) -> tuple[Array, Array]:
         if self.concentrated:

@@ -110,6 +110,7 @@ def glm(
     offset: PerRow = None,
     trials: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> GLM:
@@ -132,6 +133,8 @@ def glm(
         For a binomial response, the number of trials behind each row's successes.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -161,6 +164,7 @@ def glm(
         offset=offset,
         trials=trials,
         weights=weights,
+        freq_weights=freq_weights,
         subset=subset,
         missing=missing,
     )
@@ -201,6 +205,7 @@ def negbin(
     exposure: PerRow = None,
     offset: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> NegativeBinomial:
@@ -219,6 +224,8 @@ def negbin(
         Added to the predictor.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -240,7 +247,15 @@ def negbin(
     {'alpha': 0.3}
     """
     return NegativeBinomial.from_formula(
-        formula, data, alpha=alpha, exposure=exposure, offset=offset, weights=weights, subset=subset, missing=missing
+        formula,
+        data,
+        alpha=alpha,
+        exposure=exposure,
+        offset=offset,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )
 
 
@@ -278,6 +293,7 @@ def probit(
     trials: PerRow = None,
     offset: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> Probit:
@@ -294,6 +310,8 @@ def probit(
         Added to the predictor.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -315,5 +333,12 @@ def probit(
     [-0.67, 0.43]
     """
     return Probit.from_formula(
-        formula, data, trials=trials, offset=offset, weights=weights, subset=subset, missing=missing
+        formula,
+        data,
+        trials=trials,
+        offset=offset,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )

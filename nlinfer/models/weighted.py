@@ -37,6 +37,7 @@ def wls(
     data: Data,
     weights: PerRow = None,
     *,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> WLS:
@@ -49,6 +50,8 @@ def wls(
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     weights : str, Series or array, optional
         Inverse variances. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -65,7 +68,7 @@ def wls(
     >>> nlinfer.wls("Volume ~ Girth", data, weights=data.Girth**-2).fit().params.round(2).tolist()
     [-31.11, 4.61]
     """
-    return WLS.from_formula(formula, data, weights=weights, subset=subset, missing=missing)
+    return WLS.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
 
 
 class RLM(Model):
@@ -100,6 +103,7 @@ def rlm(
     *,
     cutoff: float | None = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> RLM:
@@ -114,6 +118,8 @@ def rlm(
         The residual at which the loss turns linear. By default 1.345 robust standard deviations.
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -134,4 +140,6 @@ def rlm(
     >>> nlinfer.rlm("foodexp ~ income", data).fit().params.round(2).tolist()
     [99.43, 0.54]
     """
-    return RLM.from_formula(formula, data, cutoff=cutoff, weights=weights, subset=subset, missing=missing)
+    return RLM.from_formula(
+        formula, data, cutoff=cutoff, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing
+    )

@@ -82,6 +82,7 @@ def finish_inside(problem: Problem, solution: Solution) -> Solution:
     """Solve the members that `solution` has left unconverged, keeping every mean within its range."""
     index = np.flatnonzero(~solution.converged)
     part = problem.members(index)
+    part = replace(part, rows=part.rows.collapsed())
     sums = part.rows.reduce(lambda block: (weigh(block.y, block.weights).sum(-1), row_weights(block).sum(-1)))
     part = replace(part, rows=part.rows.transform(partial(_with_average, np.asarray(sums[0] / sums[1]))))
     params, iterations = _valid_start(part), np.zeros(len(index), int)

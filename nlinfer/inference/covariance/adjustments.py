@@ -12,7 +12,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, inverse, matvec, transpose
 from nlinfer.core.means import Mean
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, LocalRows, row_weights
 from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.links import Identity
 from nlinfer.inference.estimate import Estimate
@@ -83,6 +83,15 @@ def _efficient_meat(dependence: Any, estimate: Estimate, loadings: Array) -> Arr
     return mixer @ meat @ mixer.T
 
 
+def _alone(estimate: Estimate, i: int) -> Estimate:
+    """Return one member of a batch as a single fit, without its padding."""
+    member = estimate.members(np.array([i]))
+    fitted, informative = (rows.whole().members(0) for rows in (member.problem.rows, member.informative))
+    real = np.flatnonzero(row_weights(fitted))
+    problem = replace(member.problem, rows=LocalRows(fitted.take(real)))
+    return replace(member, problem=problem, informative=LocalRows(informative.take(real)))
+
+
 @np.errstate(all="ignore")
 def _joint(found: FitCovariance, family: TwoPartFamily) -> FitCovariance:
     """Take the mean's block of the covariance of all the parameters, from their joint observed information."""
@@ -98,7 +107,7 @@ def _joint(found: FitCovariance, family: TwoPartFamily) -> FitCovariance:
     if dependence is None:
         whitened = bread * (unit * estimate.nobs / (estimate.nobs - estimate.rank))[:, None, None]
     else:
-        members = [estimate] if len(params) == 1 else [estimate.members(np.array([i])) for i in range(len(params))]
+        members = [estimate] if len(params) == 1 else [_alone(estimate, i) for i in range(len(params))]
         meat = np.array([_efficient_meat(dependence, one, own) for one, own in zip(members, loadings, strict=True)])
         whitened = bread @ meat @ bread
     whitened = np.where(np.isfinite(found.whitened), whitened, np.nan)
