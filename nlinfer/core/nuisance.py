@@ -28,6 +28,10 @@ class Nuisance(ABC):
     def impose(self, problem: Problem, params: Array, state: Array) -> Problem:
         """Return `problem` with the `state` frozen in its loss or its weights."""
 
+    def approach(self, problem: Problem, params: Array, state: Array) -> tuple[Array, Array]:
+        """Return parameters and a state from which the alternation has less far to go."""
+        return params, state
+
     def concentrate(self, problem: Problem) -> Problem | None:
         """Return an imposed `problem` whose loss learns the state afresh at any parameters, if there is one.
 

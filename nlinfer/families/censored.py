@@ -24,9 +24,8 @@ from nlinfer.families.dispersion import EstimatedDispersion
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.links import Identity, normal_hazard
 
-#: A sigma below this fraction of the measured values' size is their rounding. A fit that ends below the second was
-#: on its way there.
-_ROUNDING, _COLLAPSED = 1e-13, 1e-11
+#: A sigma below this fraction of the measured values' size is their rounding.
+_ROUNDING = 1e-13
 
 
 class _CountedDispersion(EstimatedDispersion):
@@ -71,12 +70,15 @@ class _SigmaLikelihood:
         index = np.flatnonzero(np.atleast_2d(side).any(0))
         self.margins, self.counts = (side * error)[..., index], (counts - measured)[..., index]
 
-    def slopes(self, value: Array) -> tuple[Array, ...]:
+    def slopes(self, value: Array) -> tuple[Array, Array]:
         z, squares = self.margins / value, self.squares / value[:, 0] ** 2
         hazard = normal_hazard(z)
         slope = self.count - squares + (self.counts * z * hazard).sum(-1)
         curvature = 2 * squares + (self.counts * z * (z * _bend(z, hazard) - hazard)).sum(-1)
-        return slope, curvature, self.size, self.count
+        return slope, curvature
+
+    def evidence(self, value: Array) -> tuple[Array, ...]:
+        return self.size, self.count
 
     def remainder(self, value: Array) -> Array:
         return self.count * np.log(value[:, 0])
@@ -211,9 +213,7 @@ class CensoredScale(MaximumLikelihood):
     def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
         if last is None:
             last = np.sqrt(2 * self.pilot(problem).value(params) / problem.rows.sizes)[:, None]
-        state = super().update(problem, params, last)
-        size, count = problem.rows.reduce(_measured_squares)
-        return np.where(state > _COLLAPSED * np.sqrt(size / count)[..., None], state, np.nan)
+        return super().update(problem, params, last)
 
     def notes(self, state: Array) -> list[str]:
         return [

@@ -39,8 +39,11 @@ _LEAST_CURVATURE = 1e-3
 class Conditional(Protocol):
     """A block's negative log-likelihood as the family's own parameter, ``(batch, 1)``, moves and the means stay."""
 
-    def slopes(self, value: Array) -> tuple[Array, ...]:
-        """Return its first two derivatives in the parameter's logarithm, and any sums that `review` needs."""
+    def slopes(self, value: Array) -> tuple[Array, Array]:
+        """Return its first two derivatives in the parameter's logarithm."""
+
+    def evidence(self, value: Array) -> tuple[Array, ...]:
+        """Return the sums from which `review` judges whether the parameter is at the edge of its range."""
 
     def remainder(self, value: Array) -> Array:
         """Return the terms that depend on the parameter but are not in the loss, ``(batch,)``."""
@@ -89,13 +92,13 @@ class TwoPartFamily(Family):
     def review(self, value: Array, sums: tuple[Array, ...], last: Array) -> Array:
         """Return a `value` that the search has reached, or instead zero or NaN, either of which ends it.
 
-        `sums` are those of `Conditional.slopes`, and `last` marks the members whose search ends in any case.
+        `sums` are those of `slopes` and then `evidence`, and `last` marks the members whose search ends in any case.
         """
         return value
 
+    @abstractmethod
     def cross_curvature(self, block: Block, eta: Array) -> Array:
         """Return the derivative of ``slope / unit`` in the parameter's logarithm, times the unit."""
-        raise self.lacks("cross_curvature", "a parameter that is not orthogonal to the mean")
 
     def own_scores(self, block: Block, eta: Array) -> tuple[Array, Array]:
         """Return each row's part of the first of `Conditional.slopes`, and how many times the row occurs."""
@@ -182,7 +185,7 @@ class TwoPartFamily(Family):
 
 
 def _slopes(value: Array, part: Conditional) -> tuple[Array, ...]:
-    return part.slopes(value)
+    return *part.slopes(value), *part.evidence(value)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import INTERPOLATED
+from nlinfer.core.linalg import INTERPOLATED, inverse, matvec
 from nlinfer.core.loss import Derivatives, StandIn
-from nlinfer.core.means import Mean
+from nlinfer.core.means import Linear, Mean
 from nlinfer.core.nuisance import Nuisance
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, row_weights
@@ -24,6 +24,10 @@ TUNING = 1.345
 #: Where most rows are fitted exactly, the cutoff stops at this fraction of the other rows' residuals.
 #: The loss is then the absolute one, to that accuracy.
 _FLOOR_FRACTION = 1e-7
+#: Newton's method on the fit and the cutoff takes about four steps, and ends with one below the second fraction.
+_MOST_NEWTON_STEPS, _SETTLED = 10, 1e-11
+#: An alternation that is slower than this is not extrapolated.
+_SLOWEST_RATE = 0.9
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,15 @@ def _residual_sizes(mean: Mean, params: Array, with_exact: bool, block: Block) -
     return np.where(counted if with_exact else counted & (size > INTERPOLATED * np.abs(block.y)), size, np.nan)
 
 
+def _newton_sums(mean: Mean, params: Array, cutoff: Array, block: Block) -> tuple[Array, Array, Array]:
+    """Return the loss's Hessian, its gradient, and the derivative of that in the cutoff."""
+    eta, x = mean.value_and_jacobian(params, block)
+    error, weights = eta - block.y, row_weights(block)
+    inside = np.abs(error) <= cutoff
+    gradient, pull = (matvec(x, weights * part) for part in (np.clip(error, -cutoff, cutoff), np.sign(error) * ~inside))
+    return mean.gram(x, weights * inside).reshape(len(params), mean.size, mean.size), gradient, pull
+
+
 class HuberScale(Nuisance):
     """Sets the cutoff from the median absolute residual. The state is the cutoff, and a floor on that median."""
 
@@ -121,6 +134,27 @@ class HuberScale(Nuisance):
 
         floor = np.fmax(_FLOOR_FRACTION * quantile(0.25, False), 1e-300) if last is None else last[:, 1]
         return np.column_stack([np.fmax(quantile(0.5, True), floor) * TUNING / NORMAL_MEDIAN, floor])
+
+    def approach(self, problem: Problem, params: Array, state: Array) -> tuple[Array, Array]:
+        """Solve for a linear mean and its cutoff together. Both are linear while no row crosses the cutoff."""
+        if type(problem.mean) is not Linear or problem.bounds is not None:
+            return params, state
+        point, reached, done = params, state, np.zeros(len(params), bool)
+        for _ in range(_MOST_NEWTON_STEPS):
+            cutoff = reached[:, :1]
+            matrix, gradient, pull = problem.rows.reduce(partial(_newton_sums, problem.mean, point, cutoff))
+            bread = inverse(matrix)
+            point, drift = point - matvec(bread, gradient), -matvec(bread, pull)
+            # Aitken's extrapolation of two rounds of the alternation.
+            first = self.update(problem, point, state)[:, :1] - cutoff
+            second = self.update(problem, point + drift * first, state)[:, :1] - cutoff - first
+            change = np.where(np.abs(second) < _SLOWEST_RATE * np.abs(first), first / (1 - second / first), first)
+            change = np.maximum(change, -cutoff / 2)
+            point, reached = point + drift * change, np.column_stack([cutoff + change, state[:, 1]])
+            done = np.abs(change[:, 0]) < _SETTLED * cutoff[:, 0]
+            if done.all():
+                break
+        return np.where(done[:, None], point, params), np.where(done[:, None], reached, state)
 
     def impose(self, problem: Problem, params: Array, state: Array) -> Problem:
         return replace(problem, loss=_with_cutoffs(state[:, :1].copy()))

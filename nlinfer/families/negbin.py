@@ -6,14 +6,16 @@ Its likelihood is written as the Poisson's with corrections that vanish with alp
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 from scipy import special
 
-from nlinfer.core import Array
-from nlinfer.core.linalg import weigh
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import EPS, weigh
 from nlinfer.core.loss import Derivatives
+from nlinfer.core.means import Linear
 from nlinfer.core.nuisance import Nuisance
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, row_weights
@@ -28,13 +30,13 @@ from nlinfer.families.poisson import (
     count_derivatives,
     count_dispersion,
     count_limits,
-    safe_log,
     saturated_log_likelihood,
 )
 from nlinfer.families.support import COUNTS
 
 #: Stands for an alpha of zero in formulas that divide by it. They then give the Poisson's values to every digit.
 _VANISHING = 1e-40
+_TINY = 1e-250
 #: From here on, the terms of Stirling's series below leave fourteen digits.
 _STIRLING_FROM = 15
 _STIRLING_POWERS = np.array([1, 3, 5, 7, 9])
@@ -45,6 +47,8 @@ _STIRLING_SERIES = np.cumprod([_STIRLING_TERMS, -_STIRLING_POWERS, -_STIRLING_PO
 _PARABOLIC = 0.05
 #: Where it adds less than this, it is zero.
 _NEGLIGIBLE = 1e-9
+#: A sample for a pilot fit has at least this many rows for each parameter.
+_ROWS_PER_PARAMETER = 100
 
 
 def _stirling_error(x: Array, order: int) -> Array:
@@ -94,13 +98,16 @@ class _AlphaLikelihood:
         self.y, self.mean, self.weights = block.y, mean, block.weights
         self.residual = block.y - mean
         self.values, self.frequencies = _tally(block.y, block.weights)
-        self.excess_variance = self._sum(self.residual * self.residual - block.y)
-        self.moments = self._sum(mean), self._sum(mean * mean)
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array, Array]:
+        """The variance beyond the Poisson's, the mean, and its square, each summed."""
+        return self._sum(self.residual**2 - self.y), self._sum(self.mean), self._sum(self.mean**2)
 
     def _sum(self, values: Array) -> Array:
         return weigh(values, self.weights).sum(-1)
 
-    def slopes(self, value: Array) -> tuple[Array, ...]:
+    def slopes(self, value: Array) -> tuple[Array, Array]:
         size, y = 1 / value, self.values
         ratio, total = self.residual / (size + self.mean), size + self.y
         logarithm = _log_ratio(ratio, total, size + self.mean)
@@ -110,8 +117,13 @@ class _AlphaLikelihood:
         first += (self.frequencies * (_stirling_difference(y, size, 1) - gap / 2)).sum(-1)
         second += (self.frequencies * (_stirling_difference(y, size, 2) + gap * (1 / size - gap / 2))).sum(-1)
         slope = -size[:, 0] * first
-        over_poisson = self._sum(self.residual - total * logarithm) + self.remainder(value)
-        return slope, size[:, 0] ** 2 * second - slope, over_poisson, self.excess_variance, *self.moments
+        return slope, size[:, 0] ** 2 * second - slope
+
+    def evidence(self, value: Array) -> tuple[Array, ...]:
+        """Return how far the negative log-likelihood is above the Poisson's, and the `_moments`."""
+        above, below = 1 / value + self.y, 1 / value + self.mean
+        deviance = self._sum(self.residual - above * _log_ratio(self.residual / below, above, below))
+        return deviance + self.remainder(value), *self._moments
 
     def remainder(self, value: Array) -> Array:
         return (self.frequencies * _saturated_deficit(self.values, value)).sum(-1)
@@ -169,10 +181,12 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
     def variance_slope(self, mean: Array) -> Array:
         return 1 + 2 * self.own * mean
 
-    def _log_term(self, y: Array, mean: Array) -> Array:
+    def _half_deviance(self, y: Array, mean: Array) -> Array:
+        """Take two logarithms that each vanish at a perfect fit, so that large counts lose no digits."""
         size = 1 / np.maximum(self.own, _VANISHING)
-        above, below = size + y, size + mean
-        return above * _log_ratio((y - mean) / below, above, below)
+        above, below, residual = size + y, size + mean, y - mean
+        odds = np.maximum(residual / np.maximum(mean, _TINY) * (size / above), EPS - 1)
+        return y * np.log1p(odds) - size * _log_ratio(residual / below, above, below)
 
     def deviance(self, y: Array, mean: Array) -> Array:
         return 2 * self._in_mean(y, mean)[0]
@@ -181,7 +195,7 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
         """Return half the deviance, its slope in the mean, and the information."""
         poisson, slope, information = count_derivatives(y, mean)
         inflation = 1 + self.own * mean
-        value = np.where(np.isnan(poisson), np.nan, y * safe_log(1 - slope)) - self._log_term(y, mean)
+        value = np.where(np.isnan(poisson), np.nan, self._half_deviance(y, mean))
         return value, slope / inflation, information / inflation
 
     def derivatives(self, block: Block, eta: Array) -> Derivatives:
@@ -190,7 +204,7 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
             value, gradient, information = self._in_mean(y, mean)
             return Derivatives(value, gradient * slope, information * slope * slope)
         shrink = 1 / (1 + self.own * mean)
-        information, value = mean * shrink, y * (safe_log(y) - eta) - self._log_term(y, mean)
+        information, value = mean * shrink, self._half_deviance(y, mean)
         return Derivatives(value, (mean - y) * shrink, information, information * shrink * (1 + self.own * y))
 
     def curvature(self, block: Block, eta: Array) -> Array:
@@ -210,6 +224,10 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
     def conditional(self, block: Block, mean: Array) -> _AlphaLikelihood:
         return _AlphaLikelihood(block, mean)
 
+    def cross_curvature(self, block: Block, eta: Array) -> Array:
+        mean, slope = self.link.mean_and_slope(eta)
+        return self.own * (block.y - mean) * slope / (1 + self.own * mean) ** 2
+
     def review(self, value: Array, sums: tuple[Array, ...], last: Array) -> Array:
         slope, _, over_poisson, excess_variance, first, second = sums
         added = value * second / first
@@ -227,7 +245,7 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
         return noise.total(lambda block, mean: self.saturated(block)) - noise.value
 
     def zero_chance(self, block: Block, mean: Array) -> Array:
-        return np.exp(self._log_term(np.zeros(1), mean))
+        return np.exp(-self._half_deviance(np.zeros(1), mean))
 
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
         weights = row_weights(block)
@@ -260,7 +278,14 @@ class Overdispersion(MaximumLikelihood):
     """Estimates alpha, from the Poisson fit on."""
 
     def pilot(self, problem: Problem) -> Problem:
-        return replace(problem, loss=Poisson(link=self.family.link))
+        rows, size = problem.rows, max(thresholds.WARM_START_ROWS, _ROWS_PER_PARAMETER * problem.mean.size)
+        # A convex fit needs only a rough start, which a sample gives.
+        rough = type(problem.mean) is Linear and self.family.convex and len(rows.sizes) == 1
+        rows = rows.sample(size) if rough and rows.count > 2 * size else rows
+        return replace(problem, loss=Poisson(link=self.family.link), rows=rows)
+
+    def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
+        return super().update(self.pilot(problem) if last is None else problem, params, last)
 
     def notes(self, state: Array) -> list[str]:
         if state[0, 0] == 0:

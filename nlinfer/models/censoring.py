@@ -8,7 +8,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import DataError, DataWarning, InputError, listing, warn
 from nlinfer.families.censored import Censored, sides
 from nlinfer.families.gaussian import Gaussian
@@ -49,7 +49,8 @@ def censor(problem: Problem, sample: Sample) -> Problem:
             f"every value of {sample.reader.response.label!r} is censored, so neither its mean nor its spread can be "
             "estimated. Check the marks: 0, False or '' is a value that was measured."
         )
-    _warn_of_levels(sample)
+    if isinstance(sample.rows, LocalRows):  # elsewhere the fit names the coefficients that such a level leaves open
+        _warn_of_levels(sample)
     return replace(problem, loss=Censored(link=family.link))
 
 

@@ -12,10 +12,10 @@ from nlinfer.data.frame import Data, PerRow
 from nlinfer.errors import DataError, InputError
 from nlinfer.families.base import Family
 from nlinfer.families.lookup import find_family
+from nlinfer.inference.estimate import Estimate
 from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
 from nlinfer.models.solving import Start
-from nlinfer.solvers.barrier import finish_inside
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.methods import SolverOptions
 
@@ -70,24 +70,22 @@ class GLM(Model):
 
     def _optimum(self, problem: Problem, start_params: Start, options: SolverOptions) -> tuple[Solution, list[str]]:
         solution, remarks = super()._optimum(problem, start_params, options)
-        if not self.family.can_leave_support:
-            return solution, remarks
-        # A limit or an algorithm that the user chose is left to its outcome, if it has one.
-        chosen = (options.named or options.maxiter is not None) and np.isfinite(solution.value).all()
-        if not (solution.converged.all() or chosen):
-            solution = finish_inside(problem, solution)
-        if len(solution.value) > 1:
+        if len(solution.value) > 1 or not self.family.can_leave_support:
             return solution, remarks
         if not np.isfinite(solution.value[0]):
             raise DataError(
                 f"no coefficients were found at which the {self.family.link.name} link gives every row a valid mean. "
                 "Add an intercept, give start_params, or use the family's default link."
             )
-        if count := self._on_edge(problem, solution):
-            remarks.append(
-                f"The fitted mean of {count:,} of the rows is at the edge of its range, where errors are rough."
-            )
         return solution, remarks
+
+    def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
+        if self.family.can_leave_support and (count := self._on_edge(estimate.problem, estimate.solution)):
+            remarks.append(
+                f"The fitted mean of {count:,} of the rows is at the edge of its range, where errors are rough. "
+                "Prefer conf_int(method='profile'), or the family's default link."
+            )
+        return super()._notes(estimate, remarks)
 
     def _on_edge(self, problem: Problem, solution: Solution) -> int:
         mean, params, link, support = problem.mean, solution.params, self.family.link, self.family.support

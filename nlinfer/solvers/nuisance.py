@@ -11,7 +11,9 @@ from nlinfer.core.linalg import dot
 from nlinfer.core.nuisance import Learned, Nuisance
 from nlinfer.core.problem import Problem
 from nlinfer.solvers.curve import polish
+from nlinfer.solvers.joint import solve_jointly
 from nlinfer.solvers.loop import Solution
+from nlinfer.solvers.solve import solve
 
 #: Alternation converges linearly, and usually within twenty rounds.
 _MOST_ROUNDS = 200
@@ -21,6 +23,8 @@ _TOLERANCE = 1e-9
 _MOST_FAILURES = 2
 #: A step that undoes more than this fraction of the last one shows an oscillation, which halving damps.
 _REVERSAL = 0.5
+#: A scale that has shrunk by this factor, in a fit that is still going after so many iterations, is heading for zero.
+_COLLAPSE, _ENDLESS = 1e-2, 100
 
 
 def _reverses(step: Array, last: Array, params: Array) -> Array:
@@ -28,12 +32,30 @@ def _reverses(step: Array, last: Array, params: Array) -> Array:
     return dot(step * weights, last) < -_REVERSAL * dot(last * weights, last)
 
 
-def _jointly(
-    problem: Problem, nuisance: Nuisance, solution: Solution, last: Array
+def _solve_concentrated(
+    problem: Problem,
+    nuisance: Nuisance,
+    joint: Problem,
+    start: Array,
+    first: Array,
+    maxiter: int | None,
+    tol: float | None,
+) -> tuple[Solution, Array]:
+    """Return the solution of a `joint` problem that was concentrated at the state `first`, and its own state."""
+    if maxiter is None and (found := solve_jointly(joint, start, tol)) is not None:
+        return found
+    sampled = nuisance.pilot(problem).rows.count < problem.rows.count  # a sample's fit may have run off
+    solution = solve(joint, None, maxiter, tol) if sampled else polish(joint, start, maxiter, tol)
+    state = nuisance.update(problem, solution.params, first)
+    endless = ~solution.converged & (solution.iterations >= _ENDLESS)
+    return solution, np.where(endless[:, None] & (state < _COLLAPSE * first), np.nan, state)
+
+
+def _restated(
+    problem: Problem, nuisance: Nuisance, solution: Solution, state: Array
 ) -> tuple[Problem, Solution, Learned]:
-    """Restate the `solution` of a concentrated problem at the state that it implies."""
+    """Restate the `solution` of a concentrated problem at its own `state`."""
     params = solution.params
-    state = nuisance.update(problem, params, last)
     fixed = nuisance.impose(problem, params, state)
     value, _, information = fixed.derivatives(params)
     history = [(earlier + value[0] - solution.value[0], point) for earlier, point in solution.history]
@@ -52,7 +74,8 @@ def alternate(
     """
     params, state = start.copy(), nuisance.update(problem, start, None)
     if (joint := nuisance.concentrate(nuisance.impose(problem, params, state))) is not None:
-        return _jointly(problem, nuisance, polish(joint, params, maxiter, tol), state)
+        return _restated(problem, nuisance, *_solve_concentrated(problem, nuisance, joint, params, state, maxiter, tol))
+    params, state = nuisance.approach(problem, params, state)
     batch = len(params)
     running, failures = np.arange(batch), np.zeros(batch, int)
     pace, last = np.ones((batch, 1)), np.zeros(params.shape)

@@ -32,8 +32,8 @@ def draw(rows):
 
 
 def glum_gamma(data):
-    """Its estimates alone, from a matrix, which is its quickest use."""
-    return GeneralizedLinearRegressor(family="gamma", alpha=0).fit(data[COLUMNS].to_numpy(), data.cost.to_numpy())
+    model = GeneralizedLinearRegressor(family="gamma", alpha=0, robust=True)
+    return model.fit(data[COLUMNS], data.cost, store_covariance_matrix=True).coef_table()
 
 
 def gamma(data):

@@ -78,6 +78,8 @@ def _efficient_meat(dependence: Any, estimate: Estimate, loadings: Array) -> Arr
         lambda block: (family.own_scores(block, mean.value(params, block))[1].sum(),)
     )
     whiten = partial(_with_own_scores, whitening(estimate), mean, family, params, total)
+    if hasattr(dependence, "correction"):  # the degrees of freedom are known already
+        dependence = replace(dependence, correction=dependence.correction._replace(bell_mccaffrey=False))
     meat = dependence.meat(estimate, whiten, joint=True).matrix[0, : mean.size + 1, : mean.size + 1]
     mixer = np.column_stack([np.eye(mean.size), -loadings])
     return mixer @ meat @ mixer.T
