@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
-
-if TYPE_CHECKING:
-    from nlinfer.core.problem import Problem
 
 
 class Derivatives(NamedTuple):
@@ -99,12 +96,12 @@ class Loss(ABC):
         """Whether the objective is more than a sum over rows, and so comes from `summed`."""
         return False
 
-    def summed(self, problem: Problem, params: Array, weight: Weight | None) -> tuple[Array, ...]:
-        """Return what `Problem.derivatives` does, for a `coupled` loss."""
+    def summed(self, problem: Any, params: Array, weight: Weight | None) -> tuple[Array, ...]:
+        """Return the ``derivatives`` of a `Problem` whose loss is this one, if it is `coupled`."""
         raise NotImplementedError
 
-    def settled(self, problem: Problem, params: Array) -> Loss:
-        """Return the loss with any parameter of its own held where it best suits `params`."""
+    def settled(self, problem: Any, params: Array) -> Loss:
+        """Return the loss with any parameter of its own held where it best suits a `Problem` at `params`."""
         return self
 
     def check_residuals(self, purpose: str) -> None:

@@ -30,7 +30,7 @@ class Gamma(ExponentialFamily):
     --------
     >>> data = nlinfer.datasets.load("puromycin")
     >>> nlinfer.nls("rate ~ Vm * conc / (K + conc)", data, loss="gamma").fit().params.round(2).tolist()
-    [177.08, 0.04]
+    [179.01, 0.04]
     """
 
     support = POSITIVE

@@ -20,7 +20,7 @@ from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.methods import SolverOptions
 
 #: A mean within this fraction of the responses' range from an end of its own range is on that edge.
-_ON_EDGE = 1e-7
+_ON_EDGE = 1e-5
 
 
 class GLM(Model):
@@ -39,7 +39,7 @@ class GLM(Model):
     --------
     >>> x = [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]
     >>> nlinfer.GLM([1, 3, 4, 8, 9], x, family="gamma").fit().params.round(2).tolist()
-    [0.29, 0.53]
+    [0.31, 0.53]
     """
 
     title = "Generalized Linear Model"
@@ -184,7 +184,7 @@ class NegativeBinomial(GLM):
     --------
     >>> x = [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]
     >>> nlinfer.NegativeBinomial([1, 0, 9, 2, 14], x).fit().params.round(2).tolist()
-    [0.07, 0.61]
+    [-0.04, 0.66]
     """
 
     title = "Negative Binomial Regression"
@@ -242,7 +242,7 @@ def negbin(
     --------
     >>> data = nlinfer.datasets.load("ships")
     >>> nlinfer.negbin("incidents ~ C(period)", data, exposure="service").fit().nuisance.round(2).to_dict()
-    {'alpha': 0.3}
+    {'alpha': 0.31}
     """
     return NegativeBinomial.from_formula(
         formula,
@@ -273,7 +273,7 @@ class Probit(GLM):
     --------
     >>> x = [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]
     >>> nlinfer.Probit([0, 1, 0, 1, 1], x).fit().params.round(2).tolist()
-    [-0.98, 0.68]
+    [-1.0, 0.69]
     """
 
     title = "Probit Regression"

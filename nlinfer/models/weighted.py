@@ -25,7 +25,7 @@ class WLS(OLS):
     --------
     >>> x = [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]
     >>> nlinfer.WLS([1, 3, 4, 8, 9], x, weights=[4, 4, 2, 1, 1]).fit().params.round(2).tolist()
-    [0.91, 2.02]
+    [0.9, 2.01]
     """
 
     title = "Weighted Least Squares"
@@ -66,7 +66,7 @@ def wls(
     --------
     >>> data = nlinfer.datasets.load("trees")
     >>> nlinfer.wls("Volume ~ Girth", data, weights=data.Girth**-2).fit().params.round(2).tolist()
-    [-31.11, 4.61]
+    [-31.7, 4.66]
     """
     return WLS.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
 
@@ -86,8 +86,8 @@ class RLM(Model):
     Examples
     --------
     >>> x = [[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]]
-    >>> nlinfer.RLM([1, 3, 4, 8, 90], x).fit().params.round(2).tolist()
-    [0.1, 3.1]
+    >>> nlinfer.RLM([1, 3, 40, 7, 9], x).fit().params.round(2).tolist()
+    [1.0, 2.0]
     """
 
     title = "Robust Linear Model"

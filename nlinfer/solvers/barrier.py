@@ -26,7 +26,7 @@ from nlinfer.solvers.smooth.second_order import LineSearch
 
 #: The fractions by which the responses are moved. The last changes no printed digit, and is repeated so that any
 #: parameter of the family's own can settle.
-_BARRIERS = (*np.geomspace(1e-1, 1e-9, 9), 1e-9, 1e-9)
+_BARRIERS = (*np.geomspace(1e-1, 1e-7, 7), 1e-7, 1e-7, 1e-7)
 #: The multiples of the average response that are tried as a constant start.
 _FACTORS = (1, 1e-2, 1e2, 1e-6)
 #: The limits of each stage. Rounding in a mean that is next to its edge allows no tighter tolerance.

@@ -1,6 +1,6 @@
 """Seconds to fit the gamma, negative binomial and other families from a formula, with errors, against their peers.
 
-Run ``python tests/benchmarks/speed_families.py [rows] [cpu]``. With ``cpu`` it counts processor time, for a busy machine.
+Run ``python tests/benchmarks/speed_families.py [rows] [cpu]``. With ``cpu`` it counts processor time.
 """
 
 import sys

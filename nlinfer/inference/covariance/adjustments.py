@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,27 +18,26 @@ from nlinfer.families.links import Identity
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.whitening import whitening
 
-if TYPE_CHECKING:
-    from nlinfer.inference.covariance.base import FitCovariance
-
 #: The step of a central difference of the gradient, in standard errors.
 _DIFFERENCE_STEP = 1e-4
 
 
-def adjusted(found: FitCovariance) -> FitCovariance:
-    """Return a covariance that has treated the family as known, with what that leaves out."""
-    family = found.estimate.family
+def adjustments(estimate: Estimate, kind: Any, whitened: Array, description: str) -> dict[str, Any]:
+    """Return the fields to change in a covariance, of some `CovarianceType`, that has treated the family as known."""
+    family = estimate.family
     if isinstance(family, TwoPartFamily) and family.concentrated and not family.orthogonal:
-        return _joint(found, family)
-    return _floored(found) if family.penalized and not found.kind.trusts_law else found
+        joint, bread = _joint(estimate, family, getattr(kind, "dependence", None))
+        description += f", allowing for the estimate of {family.parameter}"
+        return {"whitened": np.where(np.isfinite(whitened), joint, np.nan), "bread": bread, "description": description}
+    if family.penalized and not kind.trusts_law:
+        return {"whitened": _floored(whitened), "description": f"{description}, and at least the classical one"}
+    return {}
 
 
-def _floored(found: FitCovariance) -> FitCovariance:
-    """Keep the covariance above the classical one. Rows that only a penalty holds back show no scatter."""
-    known = np.isfinite(found.whitened).all((-1, -2))[:, None, None]
-    scales, axes = np.linalg.eigh(np.where(known, found.whitened, 0))
-    whitened = np.where(known, axes * np.maximum(scales, 1)[:, None] @ transpose(axes), np.nan)
-    return replace(found, whitened=whitened, description=f"{found.description}, and at least the classical one")
+def _floored(whitened: Array) -> Array:
+    """Keep a covariance above the classical one. Rows that only a penalty holds back show no scatter."""
+    scales, axes = np.linalg.eigh(np.nan_to_num(whitened))
+    return np.where(np.isfinite(whitened), axes * np.maximum(scales, 1)[:, None] @ transpose(axes), np.nan)
 
 
 def _observed_hessian(estimate: Estimate, family: TwoPartFamily) -> Array:
@@ -95,9 +94,8 @@ def _alone(estimate: Estimate, i: int) -> Estimate:
 
 
 @np.errstate(all="ignore")
-def _joint(found: FitCovariance, family: TwoPartFamily) -> FitCovariance:
-    """Take the mean's block of the covariance of all the parameters, from their joint observed information."""
-    estimate, dependence = found.estimate, getattr(found.kind, "dependence", None)
+def _joint(estimate: Estimate, family: TwoPartFamily, dependence: Any) -> tuple[Array, Array]:
+    """Return the mean's blocks of the covariance and the bread of all the parameters, by their observed information."""
     problem, params = replace(estimate.problem, rows=estimate.informative), estimate.params
     value, unit = np.reshape(family.own, (-1, 1)), np.ravel(family.unit)
     curvature = family.summer(problem, params)(lambda part: part.slopes(value))[1]
@@ -105,13 +103,11 @@ def _joint(found: FitCovariance, family: TwoPartFamily) -> FitCovariance:
     loadings = cross / curvature[:, None]
     schur = _observed_hessian(estimate, family) - loadings[:, :, None] * cross[:, None] / unit[:, None, None]
     bread = inverse(schur)
-    bread = np.where((diagonal(bread) > 0).all(-1)[:, None, None], bread, np.nan)
+    bread = np.where(diagonal(bread).min(-1)[:, None, None] > 0, bread, np.nan)
     if dependence is None:
         whitened = bread * (unit * estimate.nobs / (estimate.nobs - estimate.rank))[:, None, None]
     else:
         members = [estimate] if len(params) == 1 else [_alone(estimate, i) for i in range(len(params))]
         meat = np.array([_efficient_meat(dependence, one, own) for one, own in zip(members, loadings, strict=True)])
         whitened = bread @ meat @ bread
-    whitened = np.where(np.isfinite(found.whitened), whitened, np.nan)
-    description = f"{found.description}, allowing for the estimate of {family.parameter}"
-    return replace(found, whitened=whitened, bread=bread, description=description)
+    return whitened, bread
