@@ -26,6 +26,7 @@ from nlinfer.report.summary import Layout, Summary, exponentiated, summarize
 from nlinfer.results import calibration, diagnostics, intervals, maketables, ratio_tests, tests
 from nlinfer.results.bootstrap import REPLICATES, Bootstrap, simulate
 from nlinfer.results.coefficients import Coefficients
+from nlinfer.results.effects_summary import with_effects
 from nlinfer.results.fit import Fit, history_frame
 from nlinfer.results.influence import Influence
 from nlinfer.results.margins import MarginalEffects
@@ -630,8 +631,8 @@ class Results(StatsmodelsNames):
         exog, exposure, offset
             As in `predict`.
         weights, trials : str, array or float, optional
-            Those of the new observations, for their prediction intervals. By default, the column that
-            the fit used if `exog` holds it, and otherwise one.
+            Those of the new observations, for their prediction intervals. By default, the column or expression
+            that the fit used. Failing that, trials are one, and limits that need a weight are NaN.
 
         Returns
         -------
@@ -652,8 +653,10 @@ class Results(StatsmodelsNames):
         y0: ArrayLike,
         x: str | None = None,
         at: Mapping[str, Any] | None = None,
-        replicates: float = 1,
+        replicates: ArrayLike = 1,
         alpha: float = 0.05,
+        *,
+        weights: ArrayLike | str | None = None,
     ) -> pd.DataFrame:
         """Estimate the input that gives a response, as when reading unknowns off a standard curve.
 
@@ -668,10 +671,12 @@ class Results(StatsmodelsNames):
             The input to solve for, if there is a choice.
         at : dict, optional
             A value for each other input, and any exposure, offset, weights or trials.
-        replicates : float
+        replicates : float or array
             How many new observations each `y0` averages. ``numpy.inf`` takes it as the exact mean, as for an ED50.
             So does a binomial fit, unless `at` gives the trials.
         alpha : float
+        weights : float, array or str, optional
+            Those of the new observations. By default the fit's expression; failing that, the limits are NaN.
 
         Returns
         -------
@@ -690,7 +695,7 @@ class Results(StatsmodelsNames):
         >>> res.inverse_predict(120).estimate.round(3).tolist()
         [0.102]
         """
-        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha)
+        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha, weights)
 
     def means(self, factor: str, by: PerRow = None, at: Mapping[str, Any] | None = None) -> Means:
         """Return adjusted means: the mean response with every fitted row set to each level of `factor` in turn.
@@ -732,8 +737,9 @@ class Results(StatsmodelsNames):
         Parameters
         ----------
         at : {"overall", "mean", "median"} or dict
-            Effects are averaged over the fitted rows, or over their trials. "mean" and "median" first hold each
-            continuous variable there, and a dict holds the variables that it names.
+            Effects are averaged over the fitted rows, by their weights and trials. "mean" and "median" first hold
+            each continuous variable there, and a dict holds the variables that it names. A list of values
+            gives the effects at each, and an index level named after its variable.
         method : {"dydx", "eydx", "dyex", "eyex"}
             An "e" takes the logarithm of the mean or of the variable, so "eyex" is the elasticity.
         dummy : bool
@@ -903,7 +909,7 @@ class Results(StatsmodelsNames):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return summarize(self, alpha, Layout(exp, title, xname, yname))
+        return with_effects(summarize(self, alpha, Layout(exp, title, xname, yname)), self._fit, alpha)
 
     def plot_coefficients(
         self,
