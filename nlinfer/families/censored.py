@@ -183,7 +183,7 @@ class Censored(TwoPartFamily):
         """Return a t interval for a new value before it is censored. Sigma rests mostly on the measured ones."""
         measured = noise.total(lambda block, mean: _occurrences(block) * (sides(block) == 0))
         df = np.inf if np.isinf(noise.df) else max(measured - noise.rank, 1)
-        sd = np.sqrt(noise.scale / (forecast.weights * forecast.replicates))
+        sd = np.sqrt(noise.scale * forecast.widened_spread(alpha) / (forecast.weights * forecast.replicates))
         own, of_mean = critical_value(np.array(df), alpha) * sd, critical_value(forecast.df, alpha) * forecast.errors
         return forecast.mean + np.outer([-1, 1], np.hypot(own, of_mean))
 

@@ -116,8 +116,11 @@ class JeffreysPenalty(Nuisance):
     """Puts the penalty on a problem. The state is its value at the estimate."""
 
     def pilot(self, problem: Problem) -> Problem:
-        if not isinstance(problem.mean, Linear):
-            raise InputError("Firth's penalty needs a plain linear predictor. Use logit(formula, data, firth=True).")
+        if type(problem.mean) is not Linear:
+            raise InputError(
+                "Firth's penalty needs a plain linear predictor, with no curve or absorbed effects. "
+                "Use logit with the terms written out."
+            )
         return replace(problem, loss=Firth(width=problem.mean.size), rows=problem.rows.transform(_with_design))
 
     def update(self, problem: Problem, params: Array, last: Array | None) -> Array:
