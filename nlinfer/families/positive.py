@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from nlinfer.core import Array
 from nlinfer.core.loss import Derivatives
@@ -16,6 +17,8 @@ from nlinfer.families.support import POSITIVE
 #: The inverse Gaussian's curvature is negative where a response is under half its mean. Steps take it to be at least
 #: this fraction of the information.
 _LEAST_CURVATURE = 0.05
+#: Its quantiles lie within twice this of the log of its mean or its shape, and these halvings leave ten digits.
+_LOG_RANGE, _HALVINGS = 32.0, 40
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,30 @@ class InverseGaussian(ExponentialFamily):
         return Derivatives(error * error / (2 * block.y), error * information, information, step_weights)
 
     def distribution(self, mean: Array, dispersion: Array) -> Distribution:
-        from scipy import stats
+        return _InverseGaussianLaw(mean, 1 / dispersion)
 
-        return stats.invgauss(mean * dispersion, scale=1 / dispersion)
+
+@dataclass(frozen=True)
+class _InverseGaussianLaw:
+    """The law with this mean and shape. SciPy's quantiles are slow, and warn where it is very skewed."""
+
+    mean: Array
+    shape: Array
+
+    def rvs(self, size: tuple[int, int], random_state: np.random.Generator) -> Array:
+        return random_state.wald(self.mean, self.shape, size)
+
+    def logpdf(self, x: Array) -> Array:
+        return (np.log(self.shape / (2 * np.pi * x**3)) - self.shape * (x / self.mean - 1) ** 2 / x) / 2
+
+    def cdf(self, x: Array) -> Array:
+        root = np.sqrt(self.shape / x)
+        below, above = root * (x / self.mean - 1), root * (x / self.mean + 1)
+        return special.ndtr(below) + np.exp(-below * below / 2) * special.erfcx(above / np.sqrt(2)) / 2
+
+    def ppf(self, q: float) -> Array:
+        """Bisect the logarithm of the quantile."""
+        centre, step = np.log(np.minimum(self.mean, self.shape)), _LOG_RANGE
+        for _ in range(_HALVINGS):
+            centre, step = centre + np.where(self.cdf(np.exp(centre)) < q, step, -step), step / 2
+        return np.exp(centre)
