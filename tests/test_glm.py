@@ -194,6 +194,7 @@ def test_follow_ups_agree_with_the_fit(name):
     assert_allclose([res.lr_test("z = 0").pvalue, res.score_test("z = 0").pvalue], res.pvalues["z"], atol=0.06)
     fits, alone = res.model.fit_by("g", cluster="firm"), MODELS[name](DATA[DATA.g == "b"]).fit(cluster="firm")
     assert_allclose([fits.params.loc["b"], fits.bse.loc["b"]], [alone.params, alone.bse], rtol=1e-5)
+    assert_allclose(fits.to_frame().loc["b"], alone.to_frame(), rtol=1e-4)
 
 
 @pytest.mark.parametrize("cluster", [None, "firm"])

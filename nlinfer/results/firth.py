@@ -80,9 +80,11 @@ class ProfiledCoefficients(Coefficients):
                 pvalues[j] = profile.reference.pvalue(profile.ratio(0.0)[0])
         return pvalues
 
-    def table(self, alpha: float) -> pd.DataFrame:
-        """Return their `wald_frame`, with the profile's p-values and intervals."""
+    def table(self, alpha: float, inverted: bool = True) -> pd.DataFrame:
+        """Return their `wald_frame`; if `inverted`, with the profile's p-values and intervals."""
         frame, ends = super().table(alpha), np.full((len(self.labels), 2), np.nan)
+        if not inverted:
+            return frame
         with serial_blas():
             for j, profile in self._profiles().items():
                 ends[j] = [profile.end(side, alpha) for side in (-1, 1)]
