@@ -46,6 +46,15 @@ MODELS = {
     "quantreg": lambda data: nlinfer.quantreg("y ~ x + g", data, q=0.313),
     "poisson": lambda data: nlinfer.poisson("n ~ x + g", data),
     "logit": lambda data: nlinfer.logit("hit ~ x + g", data),
+    "gamma": lambda data: nlinfer.glm("y ~ x + g", data, family="gamma"),
+    "inverse gaussian": lambda data: nlinfer.glm("y ~ x + g", data, family="inverse_gaussian"),
+    "negbin": lambda data: nlinfer.negbin("I(n * (1 + firm % 3)) ~ x + g", data),
+    "probit": lambda data: nlinfer.probit("hit ~ x + g", data),
+    "firth": lambda data: nlinfer.logit("hit ~ x + g", data, firth=True),
+    "rlm": lambda data: nlinfer.rlm("y ~ x + g", data),
+    "censored": lambda data: nlinfer.ols(
+        "y ~ x + g", data.assign(y=data.y.clip(2.5), low=data.y < 2.5), censored="low"
+    ),
     "nls": lambda data: nlinfer.nls(CURVE, data),
     "nls lad": lambda data: nlinfer.nls(CURVE, data, loss="lad"),
     "nls huber": lambda data: nlinfer.nls(CURVE, data, loss="huber"),
@@ -84,6 +93,8 @@ CASES = [
     *((model, "outliers") for model in ROBUST),
     *((model, "far row") for model in ("ols", "poisson", "logit")),
     *((model, "extreme units") for model in ("ols", "lad", "poisson", "logit", "nls", "nls huber")),
+    *((model, "no events in c") for model in ("negbin", "probit", "firth")),
+    *((model, "extreme units") for model in ("gamma", "inverse gaussian")),
     ("lad", "ties"),
 ]
 

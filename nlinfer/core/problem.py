@@ -75,6 +75,8 @@ class Problem:
 
     def value(self, params: Array) -> Array:
         """Return the summed loss, ``(batch,)``; NaN outside its domain."""
+        if self.loss.coupled:
+            return self.loss.summed(self, params, None)[0]
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array]:
@@ -87,6 +89,8 @@ class Problem:
 
         `weight` names the field of the loss's `Derivatives` that is W; None skips the product.
         """
+        if self.loss.coupled:
+            return self.loss.summed(self, params, weight)
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array, ...]:

@@ -14,7 +14,7 @@ from nlinfer.core.rows import Block, row_weights
 from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
-from nlinfer.families.links import Log
+from nlinfer.families.links import Identity, Log
 from nlinfer.families.spread import CountTrend, SpreadRule
 from nlinfer.families.support import COUNTS
 
@@ -80,6 +80,7 @@ class Poisson(ExponentialFamily):
 
     support = COUNTS
     dispersion = FixedDispersion()
+    convex_links = (Log(), Identity())
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -108,6 +109,9 @@ class Poisson(ExponentialFamily):
 
     def log_likelihood(self, noise: Noise) -> float:
         return noise.total(lambda block, mean: weigh(saturated_log_likelihood(block.y), block.weights)) - noise.value
+
+    def zero_chance(self, block: Block, mean: Array) -> Array:
+        return np.exp(-mean)
 
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
         weights, excess = row_weights(block), noise.scale - 1

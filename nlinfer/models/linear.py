@@ -13,6 +13,7 @@ from nlinfer.errors import DataError, EstimationWarning, InputError, check_posit
 from nlinfer.families.gaussian import Gaussian, SqrtGaussian
 from nlinfer.families.links import SignedSqrt
 from nlinfer.inference.estimate import Estimate
+from nlinfer.models.censoring import censor
 from nlinfer.models.fitted_bound import SqrtMean, best_start, describe, with_curvature
 from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
@@ -42,9 +43,11 @@ class OLS(Model):
     """
 
     title = "Least Squares"
+    roles = ("censored", *Model.roles)
 
     def _build(self, inputs: Inputs, rows: RowOptions) -> None:
         self._build_linear(inputs, rows, Gaussian())
+        self.problem = censor(self.problem, self.sample)
 
 
 @lists_keywords
@@ -52,6 +55,7 @@ def ols(
     formula: str,
     data: Data,
     *,
+    censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
     subset: PerRow = None,
@@ -64,6 +68,8 @@ def ols(
     formula : str
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    censored : str, Series or array, optional
+        -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
         Inverse variances, which multiply each row's loss. A row of weight zero is absent. Text is a column's name,
         or an expression such as ``"1 / x**2"``, which the limits of new rows then follow.
@@ -85,7 +91,9 @@ def ols(
     >>> nlinfer.ols("Volume ~ Girth + Height", data).fit().params.round(2).tolist()
     [-57.99, 4.71, 0.34]
     """
-    return OLS.from_formula(formula, data, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing)
+    return OLS.from_formula(
+        formula, data, censored=censored, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing
+    )
 
 
 class OLSSqrt(Model):
@@ -107,6 +115,7 @@ class OLSSqrt(Model):
     """
 
     title = "Square-Root Least Squares"
+    roles = ("censored", *Model.roles)
     summarizes_effects = True  # far from zero its coefficients are well above the slopes that they seem to be
 
     def _build(
@@ -122,6 +131,8 @@ class OLSSqrt(Model):
             raise InputError(f"bound must be a positive number or 'fit'; got {bound!r}.")
         if fitted and alpha is not None:
             raise InputError("with bound='fit', alpha is 2 / Y, so that ols is the limit. Leave out alpha.")
+        if fitted and "censored" in rows.per_row:
+            raise InputError("bound='fit' cannot go with censored=, whose limits do not show max|y|. Give a number.")
         bound = None if isinstance(bound, str) else bound
         check_positive("bound", bound)
         check_positive("alpha", alpha)
@@ -143,6 +154,8 @@ class OLSSqrt(Model):
                 f"bound={self.bound:g} is below max|y| = {largest:g}, so the fit may not be the global optimum.",
                 EstimationWarning,
             )
+        self.problem = censor(self.problem, self.sample)
+        self.convex &= "censored" not in rows.per_row
 
     def _fit_bound(self, largest: float) -> None:
         """Add the curvature as a last parameter. `bound` and `alpha` are then not known until the model is fitted."""
@@ -169,7 +182,12 @@ class OLSSqrt(Model):
     def facts(self) -> dict[str, object]:
         if isinstance(self.problem.mean, SqrtMean):
             return {"Y (bound)": "fitted", "alpha": "2 / Y", "Convex": "at each Y"}
-        return {"Y (bound)": self.bound, "alpha": self.alpha, "Convex": "yes" if self.convex else "NO"}
+        return {
+            **super().facts(),
+            "Y (bound)": self.bound,
+            "alpha": self.alpha,
+            "Convex": "yes" if self.convex else "NO",
+        }
 
     def _notes(self, estimate: Estimate, remarks: list[str]) -> list[str]:
         if isinstance(self.problem.mean, SqrtMean):
@@ -180,9 +198,10 @@ class OLSSqrt(Model):
                 )
             return [describe(estimate.params[0, -1], self.problem.mean.largest)]
         return [
+            *super()._notes(estimate, remarks),
             "Every |y| is within Y, so the optimum is global."
             if self.convex
-            else "Some |y| exceed Y, so convexity is not guaranteed.",
+            else "Some |y| exceed Y or are censored, so convexity is not guaranteed.",
             f"Coefficients are defined at Y = {self.bound:g}: to compare data sets, set bound= or use get_margeff().",
         ]
 
@@ -194,6 +213,7 @@ def ols_sqrt(
     *,
     bound: float | Literal["fit"] | None = None,
     alpha: float | None = None,
+    censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
     subset: PerRow = None,
@@ -214,6 +234,8 @@ def ols_sqrt(
         parameter "curvature", ``max|y| / Y``, which is zero where `ols` fits best.
     alpha : float, optional
         Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
+    censored : str, Series or array, optional
+        -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
         Inverse variances, which multiply each row's loss. A row of weight zero is absent. Text is a column's name,
         or an expression such as ``"1 / x**2"``, which the limits of new rows then follow.
@@ -244,6 +266,7 @@ def ols_sqrt(
         data,
         bound=bound,
         alpha=alpha,
+        censored=censored,
         weights=weights,
         freq_weights=freq_weights,
         subset=subset,

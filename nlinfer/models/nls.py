@@ -25,6 +25,7 @@ from nlinfer.formula.expressions.curves import CurveFormula
 from nlinfer.formula.expressions.syntax import write_expression
 from nlinfer.formula.expressions.variance import read_variance
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.models.censoring import censor
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
@@ -69,6 +70,8 @@ def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Famil
     family = loss if isinstance(loss, Family) else NAMED[loss]
     if variance is not None and not family.quadratic:
         raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
+    if variance is not None and "censored" in rows.per_row:
+        raise InputError("variance= cannot go with censored=. Use weights=, or fit the log of the response.")
     if "trials" in rows.per_row and "trials" not in family.support.roles:
         raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
     return family
@@ -97,7 +100,7 @@ class NLS(Model):
     """
 
     title = "Nonlinear Regression"
-    roles = ("trials", *Model.roles)
+    roles = ("trials", "censored", *Model.roles)
     convex = False
 
     def __init__(
@@ -134,7 +137,7 @@ class NLS(Model):
             mean = self._from_formula(inputs, rows, family.support, start)
         else:
             mean = self._from_function(inputs, rows, family.support, start)
-        self.problem = Problem(mean, family, self.sample.rows)
+        self.problem = censor(Problem(mean, family, self.sample.rows), self.sample)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
 
@@ -271,6 +274,7 @@ class NLS(Model):
             "Parameters": ", ".join(self._parameters),
             "Fixed": ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items()),
             "Variance": self.variance,
+            **super().facts(),
         }
         return {name: value for name, value in facts.items() if value}
 
@@ -336,6 +340,7 @@ def nls(
     loss: str | Family = "l2",
     variance: str | None = None,
     trials: PerRow = None,
+    censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
     subset: PerRow = None,
@@ -358,11 +363,13 @@ def nls(
         Values at which to hold parameters, which then leave the results.
     params : dict, optional
         Linear sub-models of parameters: ``{"Vm": "~ state"}``.
-    loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a family from `nlinfer.families`
+    loss : {"l2", "lad", "huber", "poisson", "binomial", "negbin", "gamma", "inverse_gaussian"}, or a family object
     variance : {"power", "const_power"} or str, optional
         How the variance grows with the mean, such as ``"mu**2"``. For the "l2" loss only.
     trials : str, Series or array, optional
         For the "binomial" loss, the number of trials behind each row's successes.
+    censored : str, Series or array, optional
+        -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
     freq_weights : str, Series or array, optional
@@ -397,6 +404,7 @@ def nls(
         loss=loss,
         variance=variance,
         trials=trials,
+        censored=censored,
         weights=weights,
         freq_weights=freq_weights,
         subset=subset,

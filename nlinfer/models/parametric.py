@@ -172,10 +172,11 @@ class Model(SolvableModel):
             check_choice(
                 "keyword", name, ["alpha", "L1_wt", "standardize", "method", "folds", "seed", "maxiter", "tol"]
             )
+        model = regularized.with_nuisance_held(self)
         solution, settings, cv, total = regularized.fit(
-            self, alpha, L1_wt, standardize, folds, seed, SolverOptions(method, maxiter, tol)
+            model, alpha, L1_wt, standardize, folds, seed, SolverOptions(method, maxiter, tol)
         )
-        return PenalizedResults(self, solution, settings, cv, total)
+        return PenalizedResults(model, solution, settings, cv, total)
 
     def regularization_path(
         self, alphas: ArrayLike | None = None, L1_wt: float = 1.0, standardize: bool = True

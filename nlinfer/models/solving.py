@@ -23,6 +23,7 @@ from nlinfer.families.base import Family
 from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.models.base import BaseModel
+from nlinfer.models.censoring import censoring_facts
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.models.statsmodels_names import ModelData
 from nlinfer.report.equation import linear_predictor
@@ -129,7 +130,7 @@ class SolvableModel(BaseModel):
         >>> nlinfer.ols_sqrt("Volume ~ Girth", data).facts()["Y (bound)"]
         77.0
         """
-        return {}
+        return censoring_facts(self.sample)
 
     def _predictor_text(self, params: pd.Series) -> str:
         return linear_predictor(params)

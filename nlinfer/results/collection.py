@@ -51,7 +51,8 @@ class Outcomes(NamedTuple):
         )
         params, errors, df = (np.where(lost, np.nan, part) for part in parts)
         objective = estimate.family.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
-        return cls(params, errors, df, solution.converged, objective, estimate.nobs, covariance.kind.inverts(estimate))
+        inverted = covariance.kind.inverts(estimate) | (estimate.family.penalized & solution.converged)
+        return cls(params, errors, df, solution.converged, objective, estimate.nobs, inverted)
 
     @classmethod
     def join(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:

@@ -22,13 +22,14 @@ from nlinfer.results.tests import HypothesisTest, wald_outcome
 
 def lack_of_fit(fit: Fit) -> HypothesisTest:
     """Test the model against a separate mean for each setting of its inputs."""
+    fit.family.check_residuals("lack_of_fit")
     name, hypothesis, kind = "Lack-of-fit test", "the model against a mean for each setting", fit.covariance.kind
     if not kind.independent:
         raise InputError(
             "lack_of_fit needs independent replicates, but this fit allows for correlated rows. Fit a mean for "
             "each setting, as in 'y ~ C(dose)', with the same covariance, and compare the two in nlinfer.anova."
         )
-    if fit.family.dispersion.fixed and kind.trusts_law:
+    if fit.family.dispersion.pools and kind.trusts_law:
         deviance, reference = pooled_deviance(fit.estimate)
         pvalue = reference.pvalue(deviance)
         return HypothesisTest(name, hypothesis, "deviance", deviance, pvalue, int(reference.df_num), np.inf)
@@ -40,6 +41,7 @@ def lack_of_fit(fit: Fit) -> HypothesisTest:
 
 def heteroskedasticity_test(fit: Fit, on: str | None) -> HypothesisTest:
     """Regress the squared residuals `on` the regressors or the fitted values."""
+    fit.family.check_residuals("heteroskedasticity_test")
     on = on or ("regressors" if fit.problem.mean.linear else "fitted")
     check_choice("on", on, ("regressors", "fitted"))
     auxiliary = variance_regression(fit.estimate, on)

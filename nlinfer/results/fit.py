@@ -12,6 +12,7 @@ from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.measures import Measures
 from nlinfer.report.protocols import Parametric
 from nlinfer.results.coefficients import Coefficients
+from nlinfer.results.firth import ProfiledCoefficients
 from nlinfer.solvers.loop import Solution
 
 
@@ -35,7 +36,7 @@ class Fit:
     def __init__(self, model: Parametric, covariance: FitCovariance) -> None:
         self.model, self.covariance, self.estimate = model, covariance, covariance.estimate
         self.problem, self.family = self.estimate.problem, self.estimate.family
-        self.coefficients = Coefficients(
+        self.coefficients = (ProfiledCoefficients if self.family.penalized else Coefficients)(
             model.labels, self.estimate.params, covariance, model.terms, self.problem.bounds
         )
         self.measures = Measures(covariance)
@@ -61,10 +62,7 @@ class Fit:
             yield f"Earlier columns fully explain {listing(names[aliased])}, so the estimate is NaN. Drop the term."
         unidentified = listing(names[undefined & ~aliased])
         if unidentified and self.problem.mean.linear:
-            yield (
-                f"No finite estimate of {unidentified} exists, because some rows are predicted perfectly "
-                "(separation), so it is NaN. Merge or drop those rows, use lr_test, or use fit_regularized."
-            )
+            yield f"No finite estimate of {unidentified} exists, because {self.family.separation}"
         elif unidentified:
             yield (
                 f"The data cannot identify {unidentified}, so the estimate is NaN. Hold a parameter with fixed=, or "

@@ -36,6 +36,7 @@ from nlinfer.results.prediction import Prediction
 from nlinfer.results.statsmodels_names import StatsmodelsNames
 from nlinfer.results.terms import term_tests
 from nlinfer.results.tests import ContrastTest, HypothesisTest
+from nlinfer.results.zeros import zero_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -846,6 +847,23 @@ class Results(StatsmodelsNames):
         True
         """
         return diagnostics.dispersion_test(self._fit)
+
+    def zero_counts(self) -> pd.Series:
+        """Return how many counts are zero, how many the fitted law expects, and their ratio.
+
+        Returns
+        -------
+        Series
+            observed, expected and ratio. A row counts by its weight.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("ships")
+        >>> res = nlinfer.poisson("incidents ~ type", data, exposure="service").fit()
+        >>> res.zero_counts().round(1).to_dict()
+        {'observed': 8.0, 'expected': 6.1, 'ratio': 1.3}
+        """
+        return zero_counts(self._fit)
 
     def link_test(self) -> HypothesisTest:
         """Test the link, or the curve's shape, by adding the square of the predictor as a term.

@@ -63,6 +63,7 @@ class Reader:
         optional = {column_key(role.name) for role in ROLES.values() if not (fitting or role.moves_mean)}
         for name, value in (frame.sources(names) | roles).items():
             cleaned[name], absent[name] = frame.align(name.rstrip("="), value)
+        cleaned |= {key: role.fill(cleaned[key]) for role in ROLES.values() if (key := column_key(role.name)) in roles}
         gaps = {name: column.missing for name, column in cleaned.items() if column.missing is not None}
         texts = frozenset(name for name, column in cleaned.items() if column.text)
         finite = {name for name, column in cleaned.items() if column.finite}

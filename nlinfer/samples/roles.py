@@ -11,8 +11,9 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import Block
-from nlinfer.data.columns import is_number
+from nlinfer.data.columns import Cleaned, is_number
 from nlinfer.data.frame import Table
+from nlinfer.samples.censoring import read_sides, with_blanks_measured
 
 
 def column_key(role: str) -> str:
@@ -36,6 +37,10 @@ class Role(ABC):
         problem = f"{self.name} must not be negative" if negative else f"{self.name} must be positive"
         table.refuse(values <= 0, values, problem, "Drop or correct such rows.")
         return values
+
+    def fill(self, column: Cleaned) -> Cleaned:
+        """Return its column without any gaps that have a meaning, and so leave their rows complete."""
+        return column
 
     def _numbers(self, table: Table) -> Array:
         column = table.columns[column_key(self.name)]
@@ -93,7 +98,23 @@ class Exposure(Role):
         return Offset().apply(block, np.log(values))
 
 
-ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials())}
+class Censoring(Role):
+    """The side of its response on which a value lies. It keeps the weights so far, which are inverse variances."""
+
+    name = "censored"
+
+    def fill(self, column: Cleaned) -> Cleaned:
+        return with_blanks_measured(column)
+
+    def read(self, table: Table) -> Array:
+        return read_sides(table, table.columns[column_key(self.name)])
+
+    def apply(self, block: Block, values: Array) -> Block:
+        block = block.with_extras(censored=values)
+        return block if block.weights is None else block.with_extras(precision=block.weights)
+
+
+ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials(), Censoring())}
 
 
 class Frequency(Role):

@@ -18,6 +18,7 @@ from nlinfer.core.problem import STEP_INFLATION, Problem
 from nlinfer.core.rows import Block
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.quantile import Quantile
+from nlinfer.solvers.barrier import finish_inside
 from nlinfer.solvers.loop import Solution, iterate, merge, resume
 from nlinfer.solvers.quantile.preprocessing import solve_linear
 from nlinfer.solvers.quantile.trust_region import SequentialProgram
@@ -109,7 +110,8 @@ def _from_warm_start(
         solution = descend(problem, warm, maxiter, tol)
         if solution.converged[0] or (np.isfinite(solution.value[0]) and maxiter < _AMPLE_ITERATIONS):
             return solution
-    return descend(problem, linear_start(problem) if start is None else start, maxiter, tol)
+    solution = descend(problem, linear_start(problem) if start is None else start, maxiter, tol)
+    return solution if maxiter < _AMPLE_ITERATIONS else finish_inside(problem, solution, solve)
 
 
 def _descend(problem: Problem, start: Array, maxiter: int, tol: float) -> Solution:

@@ -12,6 +12,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import dot, transpose
 from nlinfer.families.base import Family, Noise
+from nlinfer.inference.covariance.adjustments import adjustments
 from nlinfer.inference.estimate import Estimate, estimable
 
 #: A contrast with more than this fraction of its variance in blind directions has no error.
@@ -232,6 +233,8 @@ class CovarianceType(ABC):
     def of(self, estimate: Estimate) -> FitCovariance:
         """Return the covariance of `estimate`."""
         found = self._estimate(estimate)
+        if changes := adjustments(estimate, self, found.whitened, found.description):
+            found = replace(found, **changes)
         if self.use_t is None or (self.use_t and not found.freedom.normal):
             return found
         return replace(found, freedom=FixedFreedom(estimate.nobs - estimate.rank if self.use_t else np.inf))

@@ -65,6 +65,8 @@ def parse_covariance(
     """Return the covariance that `cov_type` names, or the loss's default. The last two are statsmodels' settings."""
     kinds, dependent = _serving(loss)
     plain = {kind.name: kind for kind in kinds}
+    if cov_type is None and loss.penalized and not clustered:
+        cov_type = "nonrobust"  # the penalised profile is that of the likelihood itself
     name = kinds[0].name if cov_type is None else cov_type
     check_choice("cov_type", name, [*plain, *_CLUSTERED, "HAC"])
     if clustered:

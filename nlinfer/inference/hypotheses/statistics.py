@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -133,7 +134,8 @@ def _separated_reference(covariance: FitCovariance, count: int) -> Reference:
 
 def score_rise(covariance: FitCovariance, restricted: Solution, jacobian: Array) -> float:
     """Return twice the fall in the summed loss that its slope at a `restricted` fit predicts."""
-    at = identify(covariance.estimate.problem, restricted)
+    problem = covariance.estimate.problem
+    at = identify(replace(problem, loss=problem.loss.settled(problem, restricted.params)), restricted)
     (score,) = score_rows(at).reduce(lambda block: (block.x @ block.y,))
     directions = jacobian @ at.whitener[0].T
     directions = orthogonalize(directions.T[None], _DEPENDENT)[0][0] @ directions

@@ -29,6 +29,7 @@ class Inversion(NamedTuple):
     crossings: Array
 
 
+@np.errstate(all="ignore")
 def _continuation(mean: Curve, inner: float, edge: float, stages: list[Array]) -> Array:
     """Return the points of `stages` out to which the curve stays finite and keeps its direction at the `edge`."""
     points = np.concatenate([[inner, edge], *stages])

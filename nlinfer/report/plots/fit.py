@@ -13,6 +13,7 @@ from nlinfer.core import Array
 from nlinfer.errors import InputError, check_choice, check_fraction
 from nlinfer.report import numbers
 from nlinfer.report.plots import canvas
+from nlinfer.report.plots.censored import draw_points
 from nlinfer.report.plots.plot_data import PlotData, points_to_draw
 from nlinfer.report.protocols import Predicting
 
@@ -98,6 +99,8 @@ def _caption(view: PlotData, interval: str | None, alpha: float, shown: int, cut
         notes.append("The bands go on beyond the axis.")
     if view.held:
         notes.append(f"Held at {_settings(view.held)}.")
+    if view.sides.any():
+        notes.append("Open triangles are limits, and point to their censored values.")
     if shown < len(view.y):
         notes.append(f"{shown:,} of {len(view.y):,} rows shown.")
     return " ".join(notes)
@@ -187,13 +190,14 @@ def plot_fit(
     dots: dict[str, Any] = canvas.dots(len(shown)) | ({"alpha": 0.35} if levels else {})
     grouped = view.by is not None and view.levels[view.by] is not None
     if points and not grouped:
-        ax.scatter(places, y, color=canvas.GREY, **dots)
+        draw_points(ax, places, y, view.sides[shown], color=canvas.GREY, **dots)
     for i, (group, grid, curve) in enumerate(zip(view.groups, grids, curves, strict=True)):
         shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
         if points and grouped:
             own = view.members(group)[shown]
-            ax.scatter(places[own] + shift, y[own], color=canvas.color(series), marker=canvas.marker(series), **dots)
+            style = {"color": canvas.color(series), "marker": canvas.marker(series), **dots}
+            draw_points(ax, places[own] + shift, y[own], view.sides[shown][own], **style)
         if levels:
             _draw_means(ax, np.arange(len(levels)) + shift, curve, series, name, prediction)
         else:

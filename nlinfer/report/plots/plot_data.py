@@ -85,11 +85,14 @@ class PlotData:
             self.levels[self.by] = _settings(grid, self.by)
         self._typical = {name: at[name] if name in at else self._typical_value(name) for name in grid.variables}
         self.held = {name: self._typical[name] for name in varying if name not in (self.x, self.by)}
-        self._per_row = {role: lower_quantile(columns[column_key(role)]) for role in ROLES if role in sample.sources}
+        roles = [role for role in ROLES if role in sample.sources and role != "censored"]
+        self._per_row = {role: lower_quantile(columns[column_key(role)]) for role in roles}
         names = {role: name or role for role, name in sample.sources.items()}
         if "offset" in names:
             self.held[names["offset"]] = self._per_row["offset"]
         self.y = sample.series(lambda block: block.y).to_numpy() / columns.get(column_key("exposure"), 1)
+        #: -1 or 1 where the value lies below or above `y`, and otherwise 0.
+        self.sides = sample.series(lambda block: block.extras.get("censored", 0 * block.y)).to_numpy()
         denominators = [as_operand(names[role]) for role in ("exposure", "trials") if role in names]
         self.response = " / ".join([results.model.endog_names, *denominators])
         if can_compute(sample.sources.get("weights"), grid.variables):  # then each point of the curve has its own
