@@ -53,7 +53,8 @@ class Outcomes(NamedTuple):
         objective = estimate.family.multiple * (solution.value + excess_loss(estimate.problem, solution.params))
         source = np.full(len(params), None)
         source[keep & ~lost[:, 0]] = covariance
-        inverted, member = covariance.kind.inverts(estimate), np.arange(len(params))
+        inverted = covariance.kind.inverts(estimate) | (estimate.family.penalized & solution.converged)
+        member = np.arange(len(params))
         return cls(params, errors, df, solution.converged, objective, estimate.nobs, inverted, source, member)
 
     @classmethod
