@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import nlinfer
 from nlinfer.core import thresholds
 from nlinfer.errors import DataError, InputError
+from nlinfer.report.summary import measure
 
 CURVE = "decay ~ a + b * exp(-k * z)"
 MODELS = {
@@ -20,6 +21,15 @@ MODELS = {
     "nls": lambda data, **options: nlinfer.nls(CURVE, data, **options),
     "huber": lambda data, **options: nlinfer.nls(CURVE, data, loss="huber", **options),
     "variance": lambda data, **options: nlinfer.nls(CURVE, data, variance="power", **options),
+}
+#: These answer only some of the follow-ups.
+FURTHER = {
+    "negbin": lambda data, **options: nlinfer.negbin("I(count**2) ~ x + z", data, **options),
+    "firth": lambda data, **options: nlinfer.logit("ok ~ x + z", data, firth=True, **options),
+    "probit": lambda data, **options: nlinfer.probit("ok ~ x + z", data, **options),
+    "gamma": lambda data, **options: nlinfer.glm("decay ~ z", data, family="gamma", **options),
+    "rlm": lambda data, **options: nlinfer.rlm("y ~ x + z", data, **options),
+    "censored": lambda data, **options: nlinfer.ols("y ~ x + z", data, censored="ok", **options),
 }
 
 
@@ -34,18 +44,19 @@ def pair(monkeypatch):
 
 
 def fits(name, pair, **options):
-    return MODELS[name](pair[0], freq_weights="n").fit(**options), MODELS[name](pair[1]).fit(**options)
+    model = (MODELS | FURTHER)[name]
+    return model(pair[0], freq_weights="n").fit(**options), model(pair[1]).fit(**options)
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"cluster": "firm"}, {"cov_type": "HAC"}, {"cov_type": "CR1", "cluster": "firm"}], ids=str
 )
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | FURTHER)
 def test_tables_and_measures(name, options, pair):
     ours, theirs = fits(name, pair, **options)
     assert_allclose(ours.to_frame(), theirs.to_frame(), rtol=1e-5, atol=1e-9)
     for attribute in ("nobs", "df_resid", "df_inference", "llf", "bic", "rsquared", "scale", "objective"):
-        assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), rtol=1e-6, err_msg=attribute)
+        assert_allclose(measure(ours, attribute), measure(theirs, attribute), rtol=1e-6, err_msg=attribute)
 
 
 FOLLOW_UPS = {
@@ -67,6 +78,12 @@ FOLLOW_UPS = {
 def test_follow_ups(name, follow_up, pair):
     ours, theirs = (FOLLOW_UPS[follow_up](res, pair[0]) for res in fits(name, pair))
     assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("follow_up", ["lr_test", "prediction", "means"])
+@pytest.mark.parametrize("name", FURTHER)
+def test_follow_ups_of_further_models(name, follow_up, pair):
+    test_follow_ups(name, follow_up, pair)
 
 
 @pytest.mark.parametrize("cluster", [None, "firm"])

@@ -21,6 +21,9 @@ from nlinfer.families.support import COUNTS
 _TINY = 1e-300
 #: A negative binomial whose variance exceeds its mean by this fraction is Poisson to every printed digit.
 _LEAST_EXCESS = 1e-7
+#: SciPy's search for a count's quantile fails on a vast spread. Beyond this variance, the gamma law with the same
+#: moments serves, as the steps between counts no longer matter.
+_VAST_VARIANCE = 1e10
 
 
 def safe_log(y: Array) -> Array:
@@ -49,7 +52,11 @@ def count_limits(mean: Array, variance: Array, alpha: float) -> Array:
 
     mean = np.maximum(mean, _TINY)
     chance = np.minimum(mean / np.maximum(variance, mean), 1 - _LEAST_EXCESS)
-    return stats.nbinom.ppf([[alpha / 2], [1 - alpha / 2]], mean * chance / (1 - chance), chance)
+    levels, vast = [[alpha / 2], [1 - alpha / 2]], mean / chance > _VAST_VARIANCE
+    limits = stats.nbinom.ppf(levels, np.where(vast, 1, mean * chance / (1 - chance)), np.where(vast, 1, chance))
+    if vast.any():
+        limits = np.where(vast, np.round(special.gammaincinv(mean * chance, levels) / chance), limits)
+    return limits
 
 
 def count_dispersion(noise: Noise) -> float:

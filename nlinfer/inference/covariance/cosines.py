@@ -140,12 +140,12 @@ class UnknownLags(Dependence):
 
     @np.errstate(all="ignore")
     def meat(self, estimate: Estimate, whiten: Whiten, joint: bool = False) -> Meat:
-        batch, size = estimate.params.shape
-        nobs = np.broadcast_to(estimate.nobs, batch)
-        short = nobs <= _SHORT_SERIES
-        parts = estimate.informative.map(partial(_survey, whiten, bool(short.any())))
+        parts = estimate.informative.map(partial(_survey, whiten, bool(np.any(estimate.nobs <= _SHORT_SERIES))))
         sums, ends, blocks = zip(*parts, strict=True)
         squares, products, curvature, blind = add_up(sums)
+        batch, size = len(squares), estimate.params.shape[1]
+        nobs = np.broadcast_to(estimate.nobs, batch)
+        short = nobs <= _SHORT_SERIES
         matrix, noise = np.zeros((2, batch, size, size))
         if not short.all():
             products = products + sum(last[:, 1] * first[:, 0] for last, first in pairwise(ends))
