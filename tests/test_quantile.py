@@ -146,3 +146,13 @@ def test_the_link_test_of_tied_scores_finds_a_bend(frame):
     res = nlinfer.lad("score ~ z", scores).fit()
     assert "tied" in res.covariance.description
     assert res.link_test().pvalue < 0.01
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_a_wide_fit_is_the_linear_programs_optimum(rounded):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(150), rng.integers(0, 3, (150, 24))])
+    y = x[:, 1] + rng.normal(size=150)
+    y = y.round() if rounded else y
+    dual = optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(25), bounds=(-1, 1))
+    assert_allclose(np.abs(nlinfer.LAD(y, x).fit().resid).sum(), -dual.fun, rtol=1e-9)

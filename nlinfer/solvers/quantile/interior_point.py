@@ -24,6 +24,12 @@ GAP_ROUNDING = 1e-15
 _STILL = 1e-9
 #: A direction in which the loss changes by less than this fraction of the residuals' changes is level.
 _LEVEL = 1e-10
+#: A residual below this fraction of the median is one that the interior-point method has brought to zero.
+_MET = 1e-9
+#: Met rows fix a vertex if no pivot is below this fraction of the largest.
+_INDEPENDENT = 1e-4
+#: From this many columns on, a walk costs more than to see whether one is needed.
+_LONG_WALK = 20
 
 
 def _step_length(*rates: Array) -> Array:
@@ -109,6 +115,17 @@ class FrischNewton:
         }
 
 
+def _vertex_at_hand(x: Array, residual: Array) -> Array | None:
+    """Return rows that one optimum interpolates, if they fix it. It is then the only optimum, and needs no walk."""
+    from scipy.linalg import qr
+
+    size, met = len(x), np.flatnonzero(np.abs(residual) <= _MET * median_size(residual))
+    if len(met) < size:
+        return None
+    factor, order = qr(x[:, met], mode="r", pivoting=True, check_finite=False)
+    return np.sort(met[order[:size]]) if abs(factor[size - 1, size - 1]) > _INDEPENDENT * abs(factor[0, 0]) else None
+
+
 def _vertex(x: Array, residual: Array, rank: Array, q: float) -> Array:
     """Walk from an optimum to an optimal vertex, and return the rows that it interpolates.
 
@@ -117,6 +134,8 @@ def _vertex(x: Array, residual: Array, rank: Array, q: float) -> Array:
     Where several vertices are optimal the walk lowers the fit, so that the rows' order does not choose among them.
     """
     batch, size = rank.shape
+    if batch == 1 and size >= _LONG_WALK and (rows := _vertex_at_hand(x.reshape(size, -1), residual[0])) is not None:
+        return rows[None]
     members = np.arange(batch)
     projector = np.eye(size) * rank[..., None]
     lengths, upward = np.sqrt((x * x).sum(-2)), x.sum(-1)
