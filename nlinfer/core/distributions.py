@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import special
 
@@ -15,12 +17,21 @@ _AMPLE_DF = 30
 _DEGREE = 9
 
 
+@lru_cache
+def _series(alpha: float) -> Array:
+    """Return the critical value as a polynomial in 1 / df, with its highest power first."""
+    fitted = np.polynomial.Chebyshev.interpolate(lambda v: critical_value(1 / v, alpha), _DEGREE, (0, 1 / _AMPLE_DF))
+    return np.asarray(fitted.convert(kind=np.polynomial.Polynomial).coef[::-1])
+
+
 def critical_value(df: Array, alpha: float) -> Array:
     """Return the two-sided t critical value; `df` may be infinite."""
     check_fraction("alpha", alpha)
     if np.size(df) > _MANY and (ample := df >= _AMPLE_DF).any():
-        exact = np.polynomial.Chebyshev.interpolate(lambda v: critical_value(1 / v, alpha), _DEGREE, (0, 1 / _AMPLE_DF))
-        values = np.asarray(exact.convert(kind=np.polynomial.Polynomial)(1 / np.maximum(df, _AMPLE_DF)), float)
+        reciprocal, values = 1 / np.maximum(df, _AMPLE_DF), np.zeros(np.shape(df))
+        for coefficient in _series(float(alpha)):  # Horner's rule, in place
+            values *= reciprocal
+            values += coefficient
         values[~ample] = critical_value(df[~ample], alpha)
         return values
     return np.where(np.isinf(df), -special.ndtri(alpha / 2), -special.stdtrit(df, alpha / 2))

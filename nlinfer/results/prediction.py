@@ -13,7 +13,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import Block, row_weights
-from nlinfer.errors import EstimationWarning, InputError, MissingMethodError, warn
+from nlinfer.errors import EstimationWarning, InputError, MissingMethodError, check_fraction, warn
 from nlinfer.families.base import Forecast
 from nlinfer.inference.prediction import mean_band, predictor_errors
 from nlinfer.inference.scatter import Scatter
@@ -85,12 +85,12 @@ class Bands(ABC):
     @property
     def predicted_mean(self) -> pd.Series:
         """The mean."""
-        return self._new.series(self._mean_band(0.05)[0])
+        return self._new.series(self._mean_band(0.05)[0].copy())
 
     @property
     def se_mean(self) -> pd.Series:
         """Its standard error."""
-        return self._new.series(self._mean_band(0.05)[1])
+        return self._new.series(self._mean_band(0.05)[1].copy())
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean, its error and ``1 - alpha`` interval, and the interval for a new observation.
@@ -156,11 +156,15 @@ class Prediction(Bands):
     def __init__(self, fit: Fit, new: NewRows) -> None:
         self._fit, self._new = fit, new
         self._predictor = new.rows.collect(partial(predictor_errors, fit.covariance))
+        self._bands: dict[float, tuple[Array, ...]] = {}
 
     def _mean_band(self, alpha: float) -> tuple[Array, ...]:
-        eta, errors, df = self._predictor
-        with np.errstate(all="ignore"):
-            return mean_band(self._fit.family, eta, errors, df, alpha)
+        check_fraction("alpha", alpha)
+        if alpha not in self._bands:
+            eta, errors, df = self._predictor
+            with np.errstate(all="ignore"):
+                self._bands[alpha] = mean_band(self._fit.family, eta, errors, df, alpha)
+        return self._bands[alpha]
 
     @np.errstate(all="ignore")
     def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
