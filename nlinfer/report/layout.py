@@ -114,7 +114,7 @@ class Grid(Printable):
         rule = [{"l": ":--", "c": ":-:", "r": "--:"}[side] for side in self.align]
         return "\n".join("| " + " | ".join(row) + " |" for row in [header, rule, *rows])
 
-    def ascsv_text(self) -> str:
+    def as_csv(self) -> str:
         """Return the table as comma-separated values."""
         return csv_text(self.data)
 
@@ -123,4 +123,4 @@ def csv_text(rows: Sequence[Row]) -> str:
     """Write rows of any lengths as comma-separated values."""
     width = max(map(len, rows))
     cells = [[*map(escape.csv, row), *[""] * (width - len(row))] for row in rows]
-    return pd.DataFrame(cells).tocsv_text(index=False, header=False, lineterminator="\n")
+    return pd.DataFrame(cells).to_csv(index=False, header=False, lineterminator="\n")
