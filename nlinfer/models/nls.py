@@ -15,25 +15,30 @@ from nlinfer.core.algebra import Call
 from nlinfer.core.curves import Expression, Submodels
 from nlinfer.core.means import Mean
 from nlinfer.core.nuisance import Nuisance
+from nlinfer.core.ode.mean import DynamicSubmodels
 from nlinfer.core.problem import Problem
 from nlinfer.data.frame import Data, PerRow, unknown_name
 from nlinfer.errors import DataError, InputError, check_choice, listing
 from nlinfer.families import NAMED
 from nlinfer.families.base import Family
 from nlinfer.families.support import Support
-from nlinfer.formula.expressions.curves import CurveFormula
+from nlinfer.formula.expressions.labels import LabelCodes, LabelledFormula
+from nlinfer.formula.expressions.ode import SystemFormula, read_system
 from nlinfer.formula.expressions.syntax import write_expression
-from nlinfer.formula.expressions.variance import read_variance
+from nlinfer.formula.expressions.variance import read_strata, read_variance
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
+from nlinfer.models.measurements import fit_orthogonal, measured_inputs, with_input_errors, with_known_errors
 from nlinfer.models.parametric import Model
-from nlinfer.models.solving import Start
+from nlinfer.models.solving import Solved, Start
 from nlinfer.samples.specification import frame_arrays
 from nlinfer.solvers import methods
 from nlinfer.solvers.curve import fit_curve
+from nlinfer.solvers.level_variance import LevelVariance
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.methods import SolverOptions
+from nlinfer.solvers.ode.fit import find_system_start, fit_system
 from nlinfer.solvers.starts.find import find_start, lift
 
 #: A lower and an upper bound, with None for no limit.
@@ -71,7 +76,7 @@ def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Famil
         raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
     if "trials" in rows.per_row and "trials" not in family.support.roles:
         raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
-    return family
+    return with_known_errors(family, rows, variance)
 
 
 class NLS(Model):
@@ -87,7 +92,7 @@ class NLS(Model):
         ``func(x, *params)``, as for `scipy.optimize.curve_fit`. A row's value may depend on that row only.
     start : dict or sequence, optional
     **options
-        As in `nlinfer.nls`, except ``params``.
+        As in `nlinfer.nls`, except ``params`` and ``ode``.
 
     Examples
     --------
@@ -97,7 +102,7 @@ class NLS(Model):
     """
 
     title = "Nonlinear Regression"
-    roles = ("trials", *Model.roles)
+    roles = ("trials", "sigma", *Model.roles)
     convex = False
 
     def __init__(
@@ -122,13 +127,19 @@ class NLS(Model):
         params: Mapping[str, str] | None = None,
         loss: str | Family = "l2",
         variance: str | None = None,
+        sigma_x: Mapping[str, PerRow] | None = None,
+        ode: Mapping[str, str] | None = None,
+        time: str | None = None,
+        initial: Mapping[str, str | float] | None = None,
     ) -> None:
         family = _family(loss, variance, rows)
+        rows, self._system = with_input_errors(rows, sigma_x, family), read_system(ode, time, initial)
         for role, value, example in (("bounds", bounds, "{'k': (0, None)}"), ("params", params, "{'a': '~ group'}")):
             if not isinstance(value, Mapping | None):
                 raise InputError(f"{role} must be a dict by parameter, such as {example}; got {value!r}.")
         self.func, self.fixed, self._submodels = func, _numbers("fixed", fixed), dict(params or {})
-        self.variance, self._variance = variance, None if variance is None else read_variance(variance)
+        self.variance, self._strata = variance, read_strata(variance)
+        self._variance = None if variance is None or self._strata else read_variance(variance)
         self._intervals = {name: _interval(name, pair) for name, pair in (bounds or {}).items()}
         if isinstance(inputs, FormulaInputs):
             mean = self._from_formula(inputs, rows, family.support, start)
@@ -137,12 +148,17 @@ class NLS(Model):
         self.problem = Problem(mean, family, self.sample.rows)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
+        self._measured = measured_inputs(self.sample.reader.design, list(sigma_x)) if sigma_x else ()
 
     def _from_formula(self, inputs: FormulaInputs, rows: RowOptions, support: Support, start: Start) -> Mean:
         named = start.keys() if isinstance(start, Mapping | pd.Series) else ()
         declared = {*named, *self.fixed, *self._intervals, *self._submodels}
-        formula = CurveFormula(inputs.formula, inputs.scope, self._submodels, self.fixed, declared)
+        parts = inputs.formula, inputs.scope, self._submodels, self.fixed, declared, self._strata
+        formula = SystemFormula(*parts, system=self._system) if self._system else LabelledFormula(*parts)
         self._read(formula, inputs.data, rows, support)
+        if self._strata:
+            *_, codes = self.sample.reader.design.factors.values()
+            self._variance = LevelVariance(self._strata, cast(LabelCodes, codes).seen)
         self._written, curve = formula.reading
         self._name_parameters(curve.parameters)
         return self._with_submodels(curve) if self._submodels else curve
@@ -152,8 +168,9 @@ class NLS(Model):
         self.terms = {name: slice(j, j + 1) for j, name in enumerate(parameters)}
 
     def _from_function(self, inputs: ArrayInputs, rows: RowOptions, support: Support, start: Start) -> Mean:
-        if self._submodels:
-            raise InputError("params= needs a formula. Write the curve as one, and call nls.")
+        for keyword, given in (("params=", self._submodels), ("ode=", self._system), ("variance='~'", self._strata)):
+            if given:
+                raise InputError(f"{keyword} needs a formula. Write the curve as one, and call nls.")
         func, exog = cast(Callable[..., ArrayLike], self.func), inputs.exog
         arguments, transposed = parameter_names(func, start), by_column(inputs.endog, exog)
         self._read(*frame_arrays(inputs.endog, exog, transposed), rows, support)
@@ -170,7 +187,7 @@ class NLS(Model):
 
     def _with_submodels(self, curve: Expression) -> Submodels:
         design, self._probe = self.sample.reader.design, self.sample.exemplars().x
-        blocks = dict(zip(self._submodels, design.terms[1:], strict=True))
+        blocks = dict(zip(self._submodels, design.terms[1:], strict=False))
         self.exog_names, self.terms = [], {}
         designs: list[slice | None] = []
         for name in curve.parameters:
@@ -184,7 +201,7 @@ class NLS(Model):
                 self.exog_names += [f"{name}.{column}" for column in design.names[at]]
             designs.append(slice(min(at.start for at in blocks[name].values()), at.stop))
         limits = np.array([self._intervals.get(name, (-np.inf, np.inf)) for name in curve.parameters]).T
-        return Submodels(curve, tuple(designs), limits)
+        return (DynamicSubmodels if self._system else Submodels)(curve, tuple(designs), limits)
 
     def _check_known(self, role: str, name: str) -> None:
         if name in self.fixed:
@@ -262,7 +279,9 @@ class NLS(Model):
     @property
     def description(self) -> str:
         submodels = [f"{name} ~ {text.rpartition('~')[2].strip()}" for name, text in self._submodels.items()]
-        return ", ".join([super().description, *submodels, *(f"{name} = {at:g}" for name, at in self.fixed.items())])
+        equations = self._system.describe() if self._system else []
+        fixed = [f"{name} = {at:g}" for name, at in self.fixed.items()]
+        return ", ".join([super().description, *equations, *submodels, *fixed])
 
     def facts(self) -> dict[str, object]:
         facts = {
@@ -271,6 +290,7 @@ class NLS(Model):
             "Parameters": ", ".join(self._parameters),
             "Fixed": ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items()),
             "Variance": self.variance,
+            "Equations": self._system and ", ".join(self._system.describe()),
         }
         return {name: value for name, value in facts.items() if value}
 
@@ -280,13 +300,27 @@ class NLS(Model):
     def _nuisance(self) -> Nuisance | None:
         return self._variance or super()._nuisance()
 
+    def _solve(self, problem: Problem, start_params: Start, options: SolverOptions) -> Solved:
+        if not self._measured:
+            return super()._solve(problem, start_params, options)
+        # The fit that takes the inputs for exact is one start, and any full start of the user's is another.
+        pilot = self._optimum(problem, start_params, SolverOptions())[0]
+        given = self._given(start_params)
+        starts = [pilot.params] if np.isnan(given).any() else [np.tile(given, (len(pilot.params), 1)), pilot.params]
+        estimate = identify(*fit_orthogonal(problem, self._measured, starts, options))
+        return Solved(estimate, tuple(self._notes(estimate, [])) if len(pilot.params) == 1 else ())
+
+    def _given(self, start_params: Start) -> Array:
+        return self._guess if start_params is None else self._values("start_params", start_params)
+
     def _optimum(self, problem: Problem, start_params: Start, options: SolverOptions) -> tuple[Solution, list[str]]:
-        given = self._guess if start_params is None else self._values("start_params", start_params)
+        given = self._given(start_params)
+        find, fit = (find_system_start, fit_system) if self._system else (find_start, fit_curve)
         guess, complete = np.tile(given, (len(problem.rows.sizes), 1)), not np.isnan(given).any()
         if options.named:
-            start = guess if complete else find_start(problem, guess, thresholds.SEARCH_ROWS[0])[0]
+            start = guess if complete else find(problem, guess, thresholds.SEARCH_ROWS[0])[0]
             return methods.run(problem, start, options), []
-        solution, searched, other = fit_curve(problem, guess, options.maxiter, options.tol)
+        solution, searched, other = fit(problem, guess, options.maxiter, options.tol)
         if len(guess) > 1:
             return solution, []
         if not np.isfinite(solution.value[0]):
@@ -335,6 +369,11 @@ def nls(
     params: Mapping[str, str] | None = None,
     loss: str | Family = "l2",
     variance: str | None = None,
+    sigma: PerRow = None,
+    sigma_x: Mapping[str, PerRow] | None = None,
+    ode: Mapping[str, str] | None = None,
+    time: str | None = None,
+    initial: Mapping[str, str | float] | None = None,
     trials: PerRow = None,
     weights: PerRow = None,
     subset: PerRow = None,
@@ -359,7 +398,19 @@ def nls(
         Linear sub-models of parameters: ``{"Vm": "~ state"}``.
     loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a family from `nlinfer.families`
     variance : {"power", "const_power"} or str, optional
-        How the variance grows with the mean, such as ``"mu**2"``. For the "l2" loss only.
+        How the variance grows with the mean, such as ``"mu**2"``; or ``"~ instrument"``, for one variance for each
+        level of a column. For the "l2" loss only.
+    sigma : str, Series or array, optional
+        The response's known standard deviations. The default covariance takes them at their word, and
+        ``chi2`` tests them.
+    sigma_x : dict, optional
+        Those of some inputs, ``{"x": "dx"}``, for orthogonal distance regression. It needs `sigma`.
+    ode : dict, optional
+        The derivative of each of up to 20 states, which the curve can then use: ``{"amount": "-k * amount"}``.
+    time : str, optional
+        The column that those are derivatives in. Other columns are constants of their row's trajectory.
+    initial : dict, optional
+        The states at time 0, in numbers, columns and parameters. By default zero.
     trials : str, Series or array, optional
         For the "binomial" loss, the number of trials behind each row's successes.
     weights : str, Series or array, optional
@@ -393,6 +444,11 @@ def nls(
         params=params,
         loss=loss,
         variance=variance,
+        sigma=sigma,
+        sigma_x=sigma_x,
+        ode=ode,
+        time=time,
+        initial=initial,
         trials=trials,
         weights=weights,
         subset=subset,

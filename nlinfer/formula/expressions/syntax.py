@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Container, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from nlinfer.formula.expressions.named_curves import CURVES
 MAX_LENGTH = 10_000
 MAX_DEPTH = 150
 
-_NAME = re.compile(r"`([^`]+)`|(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
+#: A name, which may be in backticks, or text in quotes.
+_NAME = re.compile(r"""`([^`]+)`|(?<![\w.])[^\W\d]\w*(?:\.\w+)*|('[^'`]*'|"[^"`]*")""")
+_TEXT_TEST = re.compile(r"""(.+?) ([=!])= ('[^']*'|"[^"]*")""", re.DOTALL)
 _MODULE = re.compile(r"^(np|numpy|math|(scipy\.)?special)\.")
 _ALIASES = {
     "ln": "log",
@@ -29,6 +32,20 @@ _ALIASES = {
     "max": "maximum",
 }
 _ALIASES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+
+
+class TextTest(NamedTuple):
+    """Whether a column is `equal` to some text, or is not."""
+
+    column: str
+    equal: bool
+    text: str
+
+
+def text_test(name: str) -> TextTest | None:
+    """Return the comparison that a leaf stands for, if any. A tree holds ``kind == 'A'`` as one name."""
+    match = _TEXT_TEST.fullmatch(name)
+    return TextTest(match[1], match[2] == "=", match[3][1:-1]) if match else None
 
 
 def check_length(text: str) -> None:
@@ -59,16 +76,25 @@ def read_expression(text: str) -> Node:
     check_length(text)
     # Python sees only placeholders, so a name may be quoted or a keyword, and keeps its exact characters.
     words: list[str] = []
+    quoted: set[Node] = set()
 
     def hide(match: re.Match[str]) -> str:
+        placeholder = f"_{len(words)}_"
         words.append(match[1] or match[0])
-        return f"_{len(words) - 1}_"
+        if match[2]:
+            quoted.add(placeholder)
+        return placeholder
 
     def restore(node: Node, depth: int) -> Node:
         if depth > MAX_DEPTH:
             raise RecursionError
         if not isinstance(node, Call):
+            if node in quoted:
+                raise SyntaxError("text can only be compared with a column")
             return words[int(node[1:-1])] if isinstance(node, str) else node
+        if node.op in ("==", "!=") and all(isinstance(arg, str) for arg in node.args) and quoted & {*node.args}:
+            column, label = sorted(node.args, key=lambda arg: arg in quoted)
+            return f"{restore(column, depth)} {node.op} {words[int(str(label)[1:-1])]}"
         args = tuple(restore(arg, depth + 1) for arg in node.args)
         return Call(node.op, args) if node.op in OPERATORS else _call(words[int(node.op[1:-1])], args)
 
@@ -86,7 +112,10 @@ def read_expression(text: str) -> Node:
         reason = re.sub(r"\b_(\d+)_\b", lambda match: words[int(match[1])], str(error.args[0]))
         hint = "Write products with '*', conditions as where(x < c, a, b), and odd column names in `backticks`."
         if re.search("['\"]", text):
-            hint = "To let a parameter differ between labelled groups, pass params={'a': '~ group'}."
+            hint = (
+                "Write where((kind == 'A') & (x > 0), a, b). "
+                "To let a parameter differ between labelled groups, pass params={'a': '~ group'}."
+            )
         raise FormulaError(f"cannot read {shown}: {reason[:200].rstrip('.')}. {hint}") from None
     _measure(tree)
     return tree
@@ -163,6 +192,9 @@ def write_expression(node: Node, values: Mapping[str, str] | None = None, latex:
         return group(text) if level < least else text
 
     def visit(node: Node) -> tuple[str, int]:
+        if isinstance(node, str) and (test := text_test(node)):
+            sign, label = "==" if test.equal else "!=", node[len(test.column) + 4 :]
+            return f"{part(test.column)} {_TEX[sign] if latex else sign} {_leaf(label, latex)[0]}", 0
         if isinstance(node, str):
             plain = latex or all(piece.isidentifier() for piece in node.split("."))
             return _leaf((values or {}).get(node, node if plain else f"`{node}`"), latex)

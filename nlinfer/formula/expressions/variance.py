@@ -1,7 +1,8 @@
-"""Variance functions, by name or written in terms of ``mu``."""
+"""Variance functions, by name or written in terms of ``mu``, and a variance for each level of a column."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,13 +52,26 @@ class WrittenVariance(VarianceFunction):
         )
 
 
+def read_strata(text: object) -> str | None:
+    """Return the column in ``"~ column"``; None for a variance of any other form."""
+    if not (isinstance(text, str) and text.lstrip().startswith("~")):
+        return None
+    match = re.fullmatch(r"\s*~\s*(?:C\(\s*)?(?:`([^`]+)`|([\w.]+))\s*\)?\s*", text)
+    if not match:
+        raise InputError(
+            f"variance={text!r} must name one column, as in '~ instrument'. Join several in a column of the data."
+        )
+    return match[1] or match[2]
+
+
 def read_variance(text: str) -> Nuisance:
     """Return a named variance function, or one written in mu, whose other names are its parameters."""
     named = _NAMED.get(str(text))
     tree = with_constants(parse_expression(named.text if named else text)) if isinstance(text, str) else 0.0
     if "mu" not in names(tree):
         raise InputError(
-            f"variance must be 'power', 'const_power' or an expression in mu, such as 'mu**2'; got {text!r}."
+            "variance must be 'power', 'const_power' or an expression in mu, such as 'mu**2', or a column, "
+            f"such as '~ instrument'; got {text!r}."
         )
     parameters = ("log scale", *(name for name in names(tree) if name != "mu"))
     curve = Expression(Call("+", (parameters[0], Call("log", (tree,)))), parameters, ("mu",))

@@ -1,0 +1,1 @@
+"""Means that are defined by ordinary differential equations."""

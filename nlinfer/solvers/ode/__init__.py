@@ -1,0 +1,1 @@
+"""Fitting differential equations without starting values."""

@@ -1,0 +1,90 @@
+"""The default way to fit differential equations: locally from a full start, and otherwise by their own search."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nlinfer.core import Array, thresholds
+from nlinfer.core.curves import Submodels
+from nlinfer.core.ode.mean import Dynamics
+from nlinfer.core.problem import Problem
+from nlinfer.core.rows import Block, LocalRows, row_weights, thin
+from nlinfer.solvers.curve import _doubtful, polish
+from nlinfer.solvers.loop import Solution, merge
+from nlinfer.solvers.ode.search import search
+from nlinfer.solvers.solve import solve
+from nlinfer.solvers.starts.find import enter_domain, lift
+
+#: The iterations after which a start is given up. Each costs an integration, and a sound fit takes a dozen.
+_PATIENCE = 100
+#: The finalists are compared to this tolerance. Losses within the second fraction are the same optimum.
+_TOLERANCE, _SAME_LOSS = 1e-4, 1e-5
+#: Parameters that differ by the first fraction, but give curves that differ by under the second, are two labellings.
+_DISTINCT, _SAME_CURVE = 1e-2, 1e-4
+
+
+def _finalists(problem: Problem, block: Block, guess: Array) -> Array:
+    """Return rough fits to one member's rows. Sub-models begin from one curve for all of them."""
+    mean, target = problem.mean, problem.loss.stand_in(block).block
+    if isinstance(mean, Dynamics):
+        return search(mean, target, problem.bounds, guess)
+    assert isinstance(mean, Submodels) and isinstance(mean.curve, Dynamics)
+    parts = zip(mean.designs, mean.places, strict=True)
+    known = np.array([guess[at][0] if own is None else guess[at] @ block.x[own].mean(-1) for own, at in parts])
+    return np.array([lift(mean, block.x, fit[:, None]) for fit in search(mean.curve, target, mean.limits, known)])
+
+
+def _preference(problem: Problem, params: Array, guess: Array) -> tuple[float, ...]:
+    """Rank labellings: nearest the guess, then fewest negative, then with the system's first rates the fastest."""
+    mean = problem.mean
+    distance = np.nansum(np.abs(params - guess) / (np.abs(params) + np.abs(guess)))
+    inner = [mean.parameters.index(name) for name in mean.system.parameters] if isinstance(mean, Dynamics) else []
+    return round(distance, 2), np.count_nonzero(params < 0), *(-float(f"{params[j]:.2g}") for j in inner)
+
+
+def _best(problem: Problem, block: Block, guess: Array) -> tuple[Array, Array]:
+    """Return one member's start, and another labelling of it or NaN."""
+    block = block.take(np.flatnonzero(row_weights(block)))
+    rows = LocalRows(block)
+    starts = problem.clip(_finalists(problem, thin(rows, thresholds.SEARCH_ROWS[0]), guess))
+    own = replace(problem, rows=rows)
+    ends = solve(own, enter_domain(own, starts), _PATIENCE, _TOLERANCE)
+    value, fitted = np.fmin(ends.value, np.inf), problem.mean.value(ends.params, block)
+    best = value.argmin()
+    same = np.abs(fitted - fitted[best]).max(-1) <= _SAME_CURVE * np.ptp(fitted[best])
+    same[best] = True
+    first, *others = sorted(ends.params[same], key=lambda params: _preference(problem, params, guess))
+    others = [params for params in others if (np.abs(params - first) > _DISTINCT * np.abs(first)).any()]
+    return first, others[0] if others else first * np.nan
+
+
+@np.errstate(all="ignore")
+def find_system_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]:
+    """Return as `find_start` does, comparing the finalists on at most `size` rows."""
+    block = thin(problem.rows, size)
+    members = [_best(problem.members(np.array([i])), block.members(i), own) for i, own in enumerate(guess)]
+    starts, others = map(np.array, zip(*members, strict=True))
+    return starts, others
+
+
+def fit_system(problem: Problem, guess: Array, maxiter: int | None, tol: float | None) -> tuple[Solution, Array, Array]:
+    """Fit each member of a batch, and return as `fit_curve` does."""
+    size, limit = thresholds.SEARCH_ROWS[1], 3 * _PATIENCE if maxiter is None else maxiter
+    if np.isnan(guess).any():
+        start, other = find_system_start(problem, guess, size)
+        return polish(problem, start, limit, tol), np.ones(len(guess), bool), other
+    solution = polish(problem, guess, _PATIENCE if maxiter is None else maxiter, tol)
+    searched, other = np.zeros(len(guess), bool), np.full(guess.shape, np.nan)
+    # A fit that stopped at the user's own limit is left as it is.
+    index = np.flatnonzero(_doubtful(problem, solution) & (solution.iterations != maxiter))
+    if len(index):
+        part = problem.members(index)
+        start, rival = find_system_start(part, guess[index], size)
+        found = polish(part, start, limit, tol)
+        margin = np.where(found.converged & ~solution.converged[index], _SAME_LOSS, -_SAME_LOSS)
+        better = found.value < np.fmin(solution.value[index], np.inf) * (1 + margin)
+        solution = merge(solution, index, found, better)
+        searched[index[better]], other[index[better]] = True, rival[better]
+    return solution, searched, other
