@@ -22,7 +22,7 @@ _TOLERANCE = 1e-9
 #: The most steps toward it, and the most that one may be lengthened.
 _MOST_STEPS, _MOST_STRETCH = 60, 20
 #: A row that is further than this from the curve may be nearer to another part of it.
-_FAR = 2.0
+_FAR = 3.0
 #: A point whose full step is still longer than this is at a corner or at the end of the curve.
 _CORNERED = 1e-4
 

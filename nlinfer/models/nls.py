@@ -168,8 +168,8 @@ class NLS(Model):
         self.terms = {name: slice(j, j + 1) for j, name in enumerate(parameters)}
 
     def _from_function(self, inputs: ArrayInputs, rows: RowOptions, support: Support, start: Start) -> Mean:
-        for keyword, given in (("params=", self._submodels), ("ode=", self._system), ("variance='~'", self._strata)):
-            if given:
+        for keyword, value in (("params=", self._submodels), ("ode=", self._system), ("variance='~'", self._strata)):
+            if value:
                 raise InputError(f"{keyword} needs a formula. Write the curve as one, and call nls.")
         func, exog = cast(Callable[..., ArrayLike], self.func), inputs.exog
         arguments, transposed = parameter_names(func, start), by_column(inputs.endog, exog)

@@ -8,14 +8,15 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from itertools import count, pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.algebra import Call, substitute
-from nlinfer.core.ode.sensitivities import equations
+from nlinfer.core.ode.sensitivities import Equations, equations, jacobian
 from nlinfer.core.ode.system import System, Trajectories, crossing
 from nlinfer.core.threads import stop_if_interrupted
 
@@ -42,12 +43,15 @@ class Effort(NamedTuple):
 EXACT = Effort(1e-9, 1e-4, 100_000)
 #: For ranking starts.
 ROUGH = Effort(1e-4, 1e-2, 3000)
-#: Slopes decide only steps and standard errors, so their errors may be this many times larger.
-_SLOPE_SLACK = 30
-#: A state that stays far below its assumed size is integrated again at its own, up to this many times in all.
-_MOST_PASSES = 4
+#: Slopes decide only steps and standard errors, so their errors may be this many times larger, up to the second.
+_SLOPE_SLACK, _LOOSEST = 300, 3e-3
+#: A state that stays below this fraction of its depth is integrated again at its own size, up to so many times in all.
+_OVERRATED, _MOST_PASSES = 0.01, 4
 #: That size is also looked for at these fractions of the first time.
 _EARLY = np.array([1e-3, 1e-2, 1e-1])
+#: The sharpest turn of a stiff solution takes fewer evaluations than this. If so many add less than the second
+#: fraction to the time, the solution is at a pole, or is chattering about one.
+_SPELL, _HEADWAY = 2500, 1e-4
 #: Where rates use the time, no step is longer than this fraction of it all, so that a pulse is not stepped over.
 _LONGEST_STEP = 0.02
 #: Older versions of LSODA keep their work in global variables, and the filters of warnings are global too.
@@ -62,12 +66,26 @@ def _stall(time: float) -> NoReturn:
     raise _StalledError(time)
 
 
-def _rescue(careful: Callable[..., list[Any]], count: int, constants: Array, y: Array, time: float) -> Array:
+class _Allowance:
+    """Grants an integration its evaluations a spell at a time, for as long as it makes headway."""
+
+    def __init__(self, budget: int) -> None:
+        self.left, self.time = budget, -np.inf
+
+    def __call__(self, time: float) -> int:
+        if self.left <= 0 or time - self.time <= _HEADWAY * time:
+            _stall(time)
+        spell = min(self.left, _SPELL)
+        self.left, self.time = self.left - spell, time
+        return spell
+
+
+def _rescue(careful: Callable[..., list[Any]], essential: int, constants: Array, y: Array, time: float) -> Array:
     """Return the rates where floats fail, as in the logarithm of a state that is still zero."""
     rates = np.array(careful(*y, np.float64(time), *constants))
-    if not np.isfinite(rates[:count]).all():  # a step may overshoot zero, under a root or a power
-        rates = np.array(careful(*np.maximum(y[:count], 0), *y[count:], np.float64(time), *constants))
-    if not np.isfinite(rates[:count]).all():
+    if not np.isfinite(rates[:essential]).all():  # a step may overshoot zero, under a root or a power
+        rates = np.array(careful(*np.maximum(y[:essential], 0), *y[essential:], np.float64(time), *constants))
+    if not np.isfinite(rates[:essential]).all():
         _stall(time)
     return np.where(np.isfinite(rates), rates, 0)
 
@@ -90,22 +108,51 @@ class _Trajectory:
 
     def rates(self, middle: float) -> Callable[[Array, float], Any]:
         """Return the rates in the stretch of time around `middle`."""
+        return self._bound(self.equations, middle, self.start.shape[1])
+
+    def stiffness(self, middle: float) -> Callable[[Array, float], Array]:
+        """Return their Jacobian, which is compiled only if the system turns out to be stiff."""
+
+        @cache
+        def compiled() -> tuple[Callable[[Array, float], Any], Array]:
+            entries, places = jacobian(self.system, len(self.start) > 1)
+            return self._bound(entries, middle, 0), places
+
+        def matrix(y: Array, time: float) -> Array:
+            (entries, places), found = compiled(), np.zeros((len(y), len(y)))
+            found.put(places, entries(y, time))
+            return found
+
+        return matrix
+
+    def _bound(self, function: Equations, middle: float, essential: int) -> Callable[[Array, float], Any]:
+        """Give a function its constants. The integration stalls where its first `essential` values are undefined."""
         constants = [middle, *self.constants.tolist()]
-        rescue = partial(_rescue, self.equations.careful, self.start.shape[1], np.array(constants))
+        rescue = partial(_rescue, function.careful, essential, np.array(constants))
+        renew = _Allowance(self.effort.budget)
         try:
-            return self.equations.bind(self.effort.budget, _stall, rescue, *constants)
+            return function.bind(renew, rescue, *constants)
         except (ArithmeticError, ValueError):  # NumPy's numbers are slower, but divide by zero
-            calls = iter(range(self.effort.budget, -1, -1))
-            return lambda y, time: rescue(y, time) if next(calls, 0) else _stall(time)
+            calls = count()
+
+            def slowly(y: Array, time: float) -> Array:
+                if not next(calls) % _SPELL:
+                    renew(time)
+                return rescue(y, time)
+
+            return slowly
 
     def stretch(self, y: Array, times: Array, tolerances: tuple[Array, Array]) -> Array:
         """Integrate from the first of `times`, where the solution is `y`, to each of them."""
         from scipy.integrate import odeint
 
-        rates, budget = self.rates((times[0] + times[-1]) / 2), self.effort.budget
+        middle, budget = (times[0] + times[-1]) / 2, self.effort.budget
+        rates, matrix = self.rates(middle), self.stiffness(middle)
         longest = 0.0 if self.system.autonomous else _LONGEST_STEP * times[-1]
         rtol, atol = tolerances
-        found, report = odeint(rates, y, times, rtol=rtol, atol=atol, hmax=longest, mxstep=budget, full_output=True)
+        found, report = odeint(
+            rates, y, times, Dfun=matrix, rtol=rtol, atol=atol, hmax=longest, mxstep=budget, full_output=True
+        )
         if "successful" not in report["message"]:
             _stall(times[np.argmax(~(report["tcur"] >= times[1:])) + 1])
         return found
@@ -114,7 +161,7 @@ class _Trajectory:
         """Return the solution at positive `times`, ``(times, 1 + slopes, states)``, if the states have these sizes."""
         shape, effort = self.start.shape, self.effort
         units = np.abs(self.constants[: shape[0] - 1])
-        rtol, atol = np.full(shape, effort.tolerance * _SLOPE_SLACK), np.empty(shape)
+        rtol, atol = np.full(shape, min(effort.tolerance * _SLOPE_SLACK, _LOOSEST)), np.empty(shape)
         rtol[0], atol[0] = effort.tolerance, effort.tolerance * effort.depth * sizes
         atol[1:] = rtol[1:] * sizes / np.where(units > 0, units, 1)[:, None]
         tolerances = rtol.ravel(), atol.ravel()
@@ -124,7 +171,7 @@ class _Trajectory:
         inner = (moments >= 0) & (moments < times[-1])
         edges = [0.0, *moments[inner], times[-1]]
         y, found = self.start.ravel(), np.empty((len(times), self.start.size))
-        for i, (begin, end) in enumerate(zip(edges, edges[1:], strict=False)):
+        for i, (begin, end) in enumerate(pairwise(edges)):
             if i:  # a later switch leaves the old rates at work for longer
                 before = (edges[i - 1] + begin) / 2 if begin else -1e-9 * end
                 old, new = (
@@ -151,7 +198,7 @@ class _Trajectory:
         for _ in range(_MOST_PASSES):
             found = self.run(np.append(early, times), sizes)
             peaks = np.maximum(np.abs(found[:, 0]).max(0), np.abs(self.start[0]))
-            overrated = (peaks > 0) & (peaks < self.effort.depth * sizes)
+            overrated = (peaks > 0) & (peaks < _OVERRATED * self.effort.depth * sizes)
             if not overrated.any():
                 break
             sizes = np.where(overrated, peaks, sizes)
@@ -173,6 +220,18 @@ class _Trajectory:
         return found
 
 
+def _by_differences(system: System, constants: Array, times: Array, effort: Effort) -> Array:
+    """Return a solution whose slopes are central differences, since the sensitivity equations would miss an event."""
+    size = len(system.parameters)
+    steps = effort.tolerance ** (1 / 3) * np.where(constants[:size] == 0, 1, np.abs(constants[:size]))
+    moves = np.eye(len(constants), size) * steps
+    moved = constants[:, None] + np.column_stack([0 * constants, moves, -moves])
+    parts = zip(moved.T, system.values(system.initial, moved, False), _switch_times(system, moved, False), strict=True)
+    found = np.concatenate([_Trajectory(system, *own, effort).solve(times) for own in parts], 1)
+    found[:, 1 : 1 + size] = (found[:, 1 : 1 + size] - found[:, 1 + size :]) / (2 * steps[:, None])
+    return found[:, : 1 + size]
+
+
 def integrate(
     system: System, paths: Trajectories, start: Array, chosen: Array, effort: Effort
 ) -> dict[tuple[int, int], Array]:
@@ -189,7 +248,9 @@ def integrate(
             stop_if_interrupted()
             constants, times = paths.constants[:, i], paths.times[paths.starts[i] : stops[i]]
             key = constants.tobytes(), times.tobytes()  # members of a batch often begin alike
-            if key not in solved:
+            if key not in solved and system.has_events and start.shape[1] > 1:
+                solved[key] = _by_differences(system, constants, times, effort)
+            elif key not in solved:
                 solved[key] = _Trajectory(system, constants, start[i], switches[i], effort).solve(times)
             found[paths.starts[i], stops[i]] = solved[key]
     return found

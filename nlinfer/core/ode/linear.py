@@ -55,7 +55,7 @@ def _matrices(system: System, constants: Array, start: Array) -> tuple[Array, Ar
 
 def _diagonalize(matrix: Array) -> tuple[Array, Array, Array]:
     """Return eigenvalues, eigenvectors and their inverse; NaN for a matrix that has none."""
-    sound = np.isfinite(matrix).all((1, 2))
+    sound = np.asarray(np.isfinite(matrix).all((1, 2)))
     roots, vectors = np.linalg.eig(matrix if sound.all() else np.where(sound[:, None, None], matrix, 0))
     sound &= np.linalg.det(vectors) != 0
     if not sound.all():

@@ -42,7 +42,8 @@ class Dynamics(Curve):
 
     @property
     def accuracy(self) -> float:
-        return _ACCUMULATION * self.effort.tolerance
+        tolerance = self.effort.tolerance
+        return tolerance ** (2 / 3) if self.system.has_events else _ACCUMULATION * tolerance
 
     @cached_property
     def _observed(self) -> list[int]:

@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nlinfer.core import Array
 from nlinfer.core.algebra import RULES, Call, Node, Tape, substitute
 from nlinfer.core.ode.system import System
 
@@ -21,13 +24,14 @@ _SCALAR: dict[str, Any] = {"**": math.pow, "abs": abs, "minimum": min, "maximum"
     name: getattr(math, name) for name in ("exp", "expm1", "log", "log10", "log1p", "sqrt", "sin", "cos", "tanh", "erf")
 }
 _SOURCE = """
-def bind(budget, stall, rescue, {constants}):
+def bind(renew, rescue, {constants}):
+    budget = 0
     {once}
     def rates(y, {time}):
         nonlocal budget
         budget -= 1
         if budget < 0:
-            stall({time})
+            budget = renew({time})
         {variables}, = y.tolist()
         try:
             {each}
@@ -81,13 +85,13 @@ class _ScalarTape(Tape):
 
 
 class Equations(NamedTuple):
-    """The rates of the states, and then of their slopes in each parameter in turn.
+    """A compiled function of the time and of y, which holds the states and then their slopes in each parameter.
 
     Attributes
     ----------
     bind : callable
-        ``bind(budget, stall, rescue, middle, *constants)`` returns ``rates(y, t)``. After `budget` calls that calls
-        ``stall(t)``, and where floats raise an error it returns ``rescue(y, t)``.
+        ``bind(renew, rescue, middle, *constants)`` returns ``rates(y, t)``. That asks ``renew(t)`` how many more
+        calls it may serve, whenever it has none left. Where floats raise an error it returns ``rescue(y, t)``.
     careful : callable
         The same from NumPy values ``(*y, t, middle, *constants)``, with zero times infinity taken as zero.
     """
@@ -103,9 +107,8 @@ def _held(node: Node, system: System) -> Node:
     return Call(node.op, tuple(_held(arg, system) for arg in node.args)) if isinstance(node, Call) else node
 
 
-@lru_cache(maxsize=64)
-def equations(system: System, sensitive: bool) -> Equations:
-    """Compile a system, with its sensitivity equations if it is to be `sensitive`."""
+def _record(system: System, sensitive: bool) -> tuple[_ScalarTape, list[str], list[Node]]:
+    """Return a tape, its variables, and their rates."""
     states, parameters = system.states, system.parameters if sensitive else ()
     slopes = [[f"`{i} {j}" for i in range(len(states))] for j in range(len(parameters))]
     variables = [*states, *(name for own in slopes for name in own)]
@@ -118,4 +121,24 @@ def equations(system: System, sensitive: bool) -> Equations:
             for slope, name in zip(gradient, own, strict=False):
                 total = tape.add_product(total, slope, name)
             outputs.append(total)
-    return Equations(tape.compile_scalar(outputs, len(variables)), tape.compile(outputs, limits=True))
+    return tape, variables, outputs
+
+
+def _compile(tape: _ScalarTape, outputs: list[Node], count: int) -> Equations:
+    return Equations(tape.compile_scalar(outputs, count), tape.compile(outputs, limits=True))
+
+
+@lru_cache(maxsize=64)
+def equations(system: System, sensitive: bool) -> Equations:
+    """Compile a system, with its sensitivity equations if it is to be `sensitive`."""
+    tape, variables, outputs = _record(system, sensitive)
+    return _compile(tape, outputs, len(variables))
+
+
+@lru_cache(maxsize=64)
+def jacobian(system: System, sensitive: bool) -> tuple[Equations, Array]:
+    """Compile the entries of the Jacobian of `equations` that are not zero, and return their flat positions too."""
+    tape, variables, outputs = _record(system, sensitive)
+    entries = [entry for output in outputs for entry in tape.gradient(output, variables)]
+    places = np.array([i for i, entry in enumerate(entries) if entry != 0 or not i])
+    return _compile(tape, [entries[i] for i in places], len(variables)), places

@@ -55,10 +55,23 @@ class System:
         return self.autonomous and all(degree(rate, self.states) <= 1 for rate in self.rates)
 
     @cached_property
+    def _jumps(self) -> list[Call]:
+        return list(dict.fromkeys(jump for rate in self.rates for jump in calls(rate, *JUMPS)))
+
+    @cached_property
     def switches(self) -> tuple[Call, ...]:
         """The jumps that happen at one known time, such as the end of an infusion."""
-        jumps = dict.fromkeys(jump for rate in self.rates for jump in calls(rate, *JUMPS))
-        return tuple(jump for jump in jumps if degree(crossing(jump), [self.time]) == 1)
+        timed = [jump for jump in self._jumps if not degree(jump, self.states)]
+        return tuple(jump for jump in timed if degree(crossing(jump), [self.time]) == 1)
+
+    @cached_property
+    def has_events(self) -> bool:
+        """Whether a rate jumps at a moment that is not known, but moves with the parameters, as at a threshold."""
+        return any(
+            degree(jump, self.states) or (degree(jump, [self.time]) and degree(jump, self.parameters))
+            for jump in self._jumps
+            if jump not in self.switches
+        )
 
     def values(self, trees: tuple[Node, ...], constants: Array, sensitive: bool) -> Array:
         """Return trees of the `constants`, ``(k, count)``, as ``(count, 1 + slopes, trees)``.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.algebra import Call, Node, calls, degree, names, substitute
+from nlinfer.core.algebra import Call, Node, names, substitute
 from nlinfer.core.ode.mean import Dynamics
-from nlinfer.core.ode.system import JUMPS, System, crossing
+from nlinfer.core.ode.system import System
 from nlinfer.data.frame import Table, unknown_name
 from nlinfer.errors import FormulaError, InputError, listing
 from nlinfer.formula.expressions.curves import _split
@@ -75,17 +75,6 @@ class _Time(Factor):
         return values
 
 
-def _check_jumps(system: System) -> None:
-    """Refuse a jump of a rate whose moment moves with the parameters in a way that the sensitivities would miss."""
-    for jump in (jump for rate in system.rates for jump in calls(rate, *JUMPS)):
-        gap = crossing(jump)
-        if degree(gap, system.states) or (degree(gap, [system.time]) > 1 and degree(gap, system.parameters)):
-            raise FormulaError(
-                f"in ode=, a rate may jump at a given time, but {write_expression(jump)} makes it jump at a time that "
-                "must be solved for. Use minimum or maximum for a corner, or expit for a steep step."
-            )
-
-
 @dataclass
 class SystemFormula(LabelledFormula):
     """The `Specification` of ``response ~ expression``, where the expression uses the states of a `system`.
@@ -139,5 +128,4 @@ class SystemFormula(LabelledFormula):
         used = {name for tree in (*slopes, *starts) for name in names(tree)} - {time}
         inner = [tuple(name for name in every if name in used) for every in (parameters, columns)]
         system = System(tuple(states.values()), slopes, starts, time, *inner)
-        _check_jumps(replace(system, states=tuple(rates), rates=tuple(rates.values())))
         return Dynamics(ready(substitute(written, states)), system, parameters, columns)

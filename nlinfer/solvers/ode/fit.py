@@ -13,12 +13,14 @@ from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, row_weights, thin
 from nlinfer.solvers.curve import _doubtful, polish
 from nlinfer.solvers.loop import Solution, merge
-from nlinfer.solvers.ode.search import search
+from nlinfer.solvers.ode.search import approach, search
 from nlinfer.solvers.solve import solve
 from nlinfer.solvers.starts.find import enter_domain, lift
 
 #: The iterations after which a start is given up. Each costs an integration, and a sound fit takes a dozen.
 _PATIENCE = 100
+#: A fit has converged when a step would move it by this fraction of the residuals: near the integrator's error.
+_CONVERGED = 1e-6
 #: The finalists are compared to this tolerance. Losses within the second fraction are the same optimum.
 _TOLERANCE, _SAME_LOSS = 1e-4, 1e-5
 #: Parameters that differ by the first fraction, but give curves that differ by under the second, are two labellings.
@@ -26,14 +28,15 @@ _DISTINCT, _SAME_CURVE = 1e-2, 1e-4
 
 
 def _finalists(problem: Problem, block: Block, guess: Array) -> Array:
-    """Return rough fits to one member's rows. Sub-models begin from one curve for all of them."""
+    """Return rough fits to one member's rows. Sub-models begin from one curve for all, in its preferred labelling."""
     mean, target = problem.mean, problem.loss.stand_in(block).block
     if isinstance(mean, Dynamics):
         return search(mean, target, problem.bounds, guess)
-    assert isinstance(mean, Submodels) and isinstance(mean.curve, Dynamics)
+    assert isinstance(mean, Submodels)
     parts = zip(mean.designs, mean.places, strict=True)
     known = np.array([guess[at][0] if own is None else guess[at] @ block.x[own].mean(-1) for own, at in parts])
-    return np.array([lift(mean, block.x, fit[:, None]) for fit in search(mean.curve, target, mean.limits, known)])
+    pooled = _best(replace(problem, mean=mean.curve, bounds=mean.limits), block, known)[0]
+    return lift(mean, block.x, pooled[:, None])[None]
 
 
 def _preference(problem: Problem, params: Array, guess: Array) -> tuple[float, ...]:
@@ -41,7 +44,7 @@ def _preference(problem: Problem, params: Array, guess: Array) -> tuple[float, .
     mean = problem.mean
     distance = np.nansum(np.abs(params - guess) / (np.abs(params) + np.abs(guess)))
     inner = [mean.parameters.index(name) for name in mean.system.parameters] if isinstance(mean, Dynamics) else []
-    return round(distance, 2), np.count_nonzero(params < 0), *(-float(f"{params[j]:.2g}") for j in inner)
+    return round(distance, 2), int(np.sum(params < 0)), *(-float(f"{params[j]:.2g}") for j in inner)
 
 
 def _best(problem: Problem, block: Block, guess: Array) -> tuple[Array, Array]:
@@ -72,10 +75,12 @@ def find_system_start(problem: Problem, guess: Array, size: int) -> tuple[Array,
 def fit_system(problem: Problem, guess: Array, maxiter: int | None, tol: float | None) -> tuple[Solution, Array, Array]:
     """Fit each member of a batch, and return as `fit_curve` does."""
     size, limit = thresholds.SEARCH_ROWS[1], 3 * _PATIENCE if maxiter is None else maxiter
+    tol = _CONVERGED if tol is None else tol
     if np.isnan(guess).any():
         start, other = find_system_start(problem, guess, size)
         return polish(problem, start, limit, tol), np.ones(len(guess), bool), other
-    solution = polish(problem, guess, _PATIENCE if maxiter is None else maxiter, tol)
+    start = approach(problem, guess) if maxiter is None else guess
+    solution = polish(problem, start, _PATIENCE if maxiter is None else maxiter, tol)
     searched, other = np.zeros(len(guess), bool), np.full(guess.shape, np.nan)
     # A fit that stopped at the user's own limit is left as it is.
     index = np.flatnonzero(_doubtful(problem, solution) & (solution.iterations != maxiter))

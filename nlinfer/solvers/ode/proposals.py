@@ -113,7 +113,7 @@ class _Wishes:
         """Draw the unknowns in an exponent, and return its value."""
         for name in names(node):
             if name not in self.exponents and name not in self.typical:
-                self.exponents[name] = np.exp(self.rng.uniform(*np.log(_EXPONENTS), self.count))
+                self.exponents[name] = np.exp(self.rng.uniform(*np.log(_EXPONENTS), size=self.count))
                 self.wish(self.size(name) - self.known(self.exponents[name]), 0, _CERTAIN)
         return np.clip(np.nan_to_num(evaluate(node, self.typical | self.exponents)), -10, 10)
 

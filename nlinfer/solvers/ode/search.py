@@ -34,6 +34,8 @@ _ROUNDS, _PATIENCE, _PATIENCE_WITH_PATTERN = 16, 2, 7
 _PATTERN = 1.5
 #: Losses within this fraction are one optimum, and a step that gains less than the second ends a rough fit.
 _SAME_LOSS, _SETTLED = 3e-3, 1e-4
+#: An approach ends with a step shorter than this, since exact steps follow.
+_APPROACHED = 0.05
 #: A finalist has at most this multiple of the best loss, and differs from the others by the second fraction.
 _CONTENDING, _DISTINCT = 3, 0.05
 #: A step changes no logarithm by more than this.
@@ -47,10 +49,16 @@ class _RelativeStep:
     """Levenberg-Marquardt steps in the logarithms of the parameters, but for those marked `additive`.
 
     The ridge is proportional to the gradient's length, so it fades near an optimum. `affine` parameters have none.
+    Once every step is shorter than `trusted`, it is taken unchecked, and is the last.
     """
 
     additive: Array
     affine: Array
+    trusted: float = 0.0
+
+    @classmethod
+    def of(cls, curve: Dynamics) -> _RelativeStep:
+        return cls(curve.affine | np.isin(curve.parameters, list(logarithms(curve))), curve.affine)
 
     def _measure(self, problem: Problem, params: Array) -> State:
         value, gradient, matrix = problem.derivatives(params)
@@ -74,11 +82,23 @@ class _RelativeStep:
         ridge = (damping * np.linalg.norm(gradient * ~self.affine, axis=-1))[:, None, None] * np.diag(~self.affine)
         step = -matvec(inverse((state["matrix"] + ridge) * free[:, None] * free[..., None]), gradient)
         step /= np.maximum(np.abs(step * ~self.affine).max(-1, keepdims=True) / _LONGEST_STEP, 1)
-        trial = self._measure(problem, problem.clip(np.where(self.additive, params + step, params * np.exp(step))))
+        moved = problem.clip(np.where(self.additive, params + step, params * np.exp(step)))
+        if self.trusted and (np.abs(step * ~self.affine) < self.trusted).all():
+            return {**state, "params": moved, "converged": np.ones(len(params), bool)}
+        trial = self._measure(problem, moved)
         fall = 1 - trial["value"] / state["value"]
         damping = np.where(fall > 0, np.maximum(damping / _DAMPING_FACTOR, _LEAST_DAMPING), damping * _DAMPING_FACTOR)
         ends = {"converged": ~(np.abs(fall) > _SETTLED), "stuck": damping > _MOST_DAMPING}
         return {**choose(fall > 0, trial, state), "damping": damping, **ends}
+
+
+def approach(problem: Problem, start: Array) -> Array:
+    """Bring starts close to their optima by rough integrations, and by steps that cannot make a rate negative."""
+    curve = problem.mean
+    if not isinstance(curve, Dynamics) or curve.system.linear or problem.loss.robust:
+        return start
+    step = replace(_RelativeStep.of(curve), trusted=_APPROACHED)
+    return iterate(replace(problem, mean=replace(curve, effort=ROUGH)), step, start, _FINAL_STEPS).params
 
 
 def _arranged(curve: Dynamics, block: Block) -> Block:
@@ -109,7 +129,7 @@ class _Search:
 
     def __init__(self, curve: Dynamics, block: Block, bounds: Array | None) -> None:
         self.curve, self.block, self.bounds = replace(curve, effort=ROUGH), _arranged(curve, block), bounds
-        self.step = _RelativeStep(curve.affine | np.isin(curve.parameters, list(logarithms(curve))), curve.affine)
+        self.step = _RelativeStep.of(curve)
 
     def problem(self, block: Block) -> Problem:
         return Problem(self.curve, Gaussian(), LocalRows(block), self.bounds)
