@@ -23,7 +23,7 @@ _WEIGHT_SPREAD = 2.5
 #: The weights that make a wish a certainty, and that only settle what no other wish does.
 _CERTAIN, _FAINT = 1e6, 1e-6
 #: Orders of reaction and Hill coefficients.
-_EXPONENTS = (0.5, 4)
+_LEAST_POWER, _MOST_POWER = 0.5, 4
 #: This fraction of the draws has random signs, each negative with the second chance. Most constants are positive.
 _SIGNED, _NEGATIVE = 0.3, 0.4
 
@@ -113,7 +113,7 @@ class _Wishes:
         """Draw the unknowns in an exponent, and return its value."""
         for name in names(node):
             if name not in self.exponents and name not in self.typical:
-                self.exponents[name] = np.exp(self.rng.uniform(*np.log(_EXPONENTS), size=self.count))
+                self.exponents[name] = np.exp(self.rng.uniform(np.log(_LEAST_POWER), np.log(_MOST_POWER), self.count))
                 self.wish(self.size(name) - self.known(self.exponents[name]), 0, _CERTAIN)
         return np.clip(np.nan_to_num(evaluate(node, self.typical | self.exponents)), -10, 10)
 
