@@ -24,9 +24,11 @@ from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.models.base import BaseModel
 from nlinfer.models.inputs import Inputs, RowOptions
+from nlinfer.models.statsmodels_names import ModelData
 from nlinfer.report.equation import linear_predictor
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
+from nlinfer.samples.computed import as_operand
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Specification
 from nlinfer.solvers import methods
@@ -107,6 +109,13 @@ class SolvableModel(BaseModel):
 
     # ---- What reports show
 
+    @property
+    def data(self) -> ModelData:
+        """The design, as statsmodels' functions read it."""
+        if not self.problem.mean.linear:
+            raise AttributeError("a curve has no design of terms. Compare curves with nlinfer.anova.")
+        return ModelData.of(self.sample.reader.design)
+
     def facts(self) -> dict[str, object]:
         """Return the settings that a summary shows.
 
@@ -143,7 +152,7 @@ class SolvableModel(BaseModel):
         >>> res.model.fitted_equation(res.params[:2])
         'incidents = service * exp(-5.4202 - 0.8837 * type[T.B])'
         """
-        columns = {role: name or role for role, name in self.sample.sources.items()}
+        columns = {role: as_operand(name or role) for role, name in self.sample.sources.items()}
         response = self.endog_names + (f" / {columns['trials']}" if "trials" in columns else "")
         predictor = self._predictor_text(params) + (f" + {columns['offset']}" if "offset" in columns else "")
         exposure = f"{columns['exposure']} * " if "exposure" in columns else ""
