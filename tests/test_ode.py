@@ -123,6 +123,20 @@ def test_an_oscillator_is_found_without_a_start():
     assert (abs(res.params - [6, 0.2, 2]) < 4 * res.bse).all()
 
 
+def test_the_integrator_recovers_from_a_jump_at_a_threshold():
+    ode, limits = {"u": "where(u < limit, 0.3, 0.05) * (100 - u)"}, np.linspace(55, 65, 8)
+    model = nlinfer.nls("y ~ u", pd.DataFrame({"t": TIMES, "y": 0}), ode=ode, initial={"u": 20}, time="t")
+    crossing = np.log(80 / (100 - limits[:, None])) / 0.3
+    expected = 100 - 80 * np.exp(-0.3 * np.minimum(TIMES, crossing) - 0.05 * np.maximum(TIMES - crossing, 0))
+    assert_allclose(evaluate(model, {"limit": limits})[0], expected, rtol=1e-6)
+
+
+def test_a_logarithm_keeps_its_digits_far_down_a_decay():
+    data = pd.DataFrame({"t": TIMES, "y": 0})
+    model = nlinfer.nls("y ~ log(u)", data, ode={"u": "-k * u * (1 + u)"}, initial={"u": 1}, time="t")
+    assert_allclose(evaluate(model, {"k": [2.5]})[0][0], -np.log(2 * np.exp(2.5 * TIMES) - 1), atol=1e-6)
+
+
 def test_a_solution_that_blows_up_is_nan_from_there_on():
     t = np.linspace(0, 1.5, 12)
     data = pd.DataFrame({"t": t, "y": np.random.default_rng(3).normal(1 / (1 - 0.5 * t), 0.01)})

@@ -32,26 +32,35 @@ class Effort(NamedTuple):
         The fraction of its size down to which a state keeps that relative error.
     budget : int
         The most evaluations of the rates in one integration.
+    spell : int
+        More evaluations than the sharpest turn of a stiff solution takes.
+    salvages : bool
+        Whether a solution that fails is found again for the times before that, as a prediction needs.
     """
 
     tolerance: float
     depth: float
     budget: int
+    spell: int
+    salvages: bool
 
 
 #: For a fit. Robertson's stiff reactions take 2,000 evaluations, and an oscillation about 150 a cycle.
-EXACT = Effort(1e-9, 1e-4, 100_000)
+EXACT = Effort(1e-9, 1e-4, 100_000, 2500, salvages=True)
 #: For ranking starts.
-ROUGH = Effort(1e-4, 1e-2, 3000)
+ROUGH = Effort(1e-4, 1e-2, 3000, 300, salvages=False)
 #: Slopes decide only steps and standard errors, so their errors may be this many times larger, up to the second.
 _SLOPE_SLACK, _LOOSEST = 300, 3e-3
 #: A state that stays below this fraction of its depth is integrated again at its own size, up to so many times in all.
 _OVERRATED, _MOST_PASSES = 0.01, 4
 #: That size is also looked for at these fractions of the first time.
 _EARLY = np.array([1e-3, 1e-2, 1e-1])
-#: The sharpest turn of a stiff solution takes fewer evaluations than this. If so many add less than the second
-#: fraction to the time, the solution is at a pole, or is chattering about one.
-_SPELL, _HEADWAY = 2500, 1e-4
+#: If a spell adds less than this fraction to the time, the solution is at a pole, or is chattering about one.
+_HEADWAY = 1e-4
+#: After a jump that it was not told of, LSODA can keep its tiny step for good. It then begins afresh, up to this often.
+_RESTARTS = 4
+#: LSODA refuses to integrate to a time within this factor of its first.
+_CLOSE = 1 + 1e-13
 #: Where rates use the time, no step is longer than this fraction of it all, so that a pulse is not stepped over.
 _LONGEST_STEP = 0.02
 #: Older versions of LSODA keep their work in global variables, and the filters of warnings are global too.
@@ -59,25 +68,26 @@ _LOCK = threading.RLock()
 
 
 class _StalledError(Exception):
-    """An integration cannot get past the time that is its argument."""
+    """An integration cannot get past a time. Its arguments are that, and the solution there if it is known."""
 
 
-def _stall(time: float) -> NoReturn:
-    raise _StalledError(time)
+def _stall(time: float, y: Array | None = None) -> NoReturn:
+    raise _StalledError(time, y)
 
 
 class _Allowance:
     """Grants an integration its evaluations a spell at a time, for as long as it makes headway."""
 
-    def __init__(self, budget: int) -> None:
-        self.left, self.time = budget, -np.inf
+    def __init__(self, effort: Effort) -> None:
+        self.left, self.spell, self.time = effort.budget, effort.spell, -np.inf
 
-    def __call__(self, time: float) -> int:
-        if self.left <= 0 or time - self.time <= _HEADWAY * time:
+    def __call__(self, y: Array, time: float) -> int:
+        if self.left <= 0:
             _stall(time)
-        spell = min(self.left, _SPELL)
-        self.left, self.time = self.left - spell, time
-        return spell
+        if time - self.time <= _HEADWAY * time:
+            _stall(time, y.copy())
+        self.left, self.time = self.left - self.spell, time
+        return self.spell
 
 
 def _rescue(careful: Callable[..., list[Any]], essential: int, constants: Array, y: Array, time: float) -> Array:
@@ -129,21 +139,39 @@ class _Trajectory:
         """Give a function its constants. The integration stalls where its first `essential` values are undefined."""
         constants = [middle, *self.constants.tolist()]
         rescue = partial(_rescue, function.careful, essential, np.array(constants))
-        renew = _Allowance(self.effort.budget)
+        renew = _Allowance(self.effort)
         try:
             return function.bind(renew, rescue, *constants)
         except (ArithmeticError, ValueError):  # NumPy's numbers are slower, but divide by zero
             calls = count()
 
             def slowly(y: Array, time: float) -> Array:
-                if not next(calls) % _SPELL:
-                    renew(time)
+                if not next(calls) % self.effort.spell:
+                    renew(y, time)
                 return rescue(y, time)
 
             return slowly
 
     def stretch(self, y: Array, times: Array, tolerances: tuple[Array, Array]) -> Array:
         """Integrate from the first of `times`, where the solution is `y`, to each of them."""
+        if not self.system.has_events:
+            return self._lsoda(y, times, tolerances)
+        found = [y]
+        for begin, end in pairwise(times):
+            found.append(self._past_events(found[-1], begin, end, tolerances))
+        return np.array(found)
+
+    def _past_events(self, y: Array, begin: float, end: float, tolerances: tuple[Array, Array]) -> Array:
+        for _ in range(_RESTARTS):
+            try:
+                return self._lsoda(y, np.array([begin, end]), tolerances)[-1] if end > begin * _CLOSE else y
+            except _StalledError as stalled:
+                begin, y = stalled.args
+                if y is None:
+                    raise
+        _stall(begin)
+
+    def _lsoda(self, y: Array, times: Array, tolerances: tuple[Array, Array]) -> Array:
         from scipy.integrate import odeint
 
         middle, budget = (times[0] + times[-1]) / 2, self.effort.budget
@@ -178,8 +206,7 @@ class _Trajectory:
                     np.array(self.rates(middle)(y, begin)[: shape[1]]) for middle in (before, (begin + end) / 2)
                 )
                 y = y + np.outer(np.append(0, self.switches[1:, firsts[inner][i - 1]]), old - new).ravel()
-            # LSODA refuses a first step that is lost in rounding.
-            close = begin * (1 + 1e-13)
+            close = begin * _CLOSE
             found[(times > begin) & (times <= close)] = y
             if end > close:
                 own = (times > close) & (times <= end)
@@ -209,8 +236,7 @@ class _Trajectory:
         found = np.full((len(times), *self.start.shape), np.nan)
         found[times == 0] = self.start
         wanted = (times > 0) & np.isfinite(self.start).all() & np.isfinite(self.constants).all()
-        # A fit rejects a solution with any gap, but a prediction keeps the times before it.
-        for _ in range(2 if self.effort == EXACT else 1):
+        for _ in range(1 + self.effort.salvages):
             try:
                 if wanted.any():
                     found[wanted] = self.scaled(times[wanted])
@@ -229,6 +255,7 @@ def _by_differences(system: System, constants: Array, times: Array, effort: Effo
     parts = zip(moved.T, system.values(system.initial, moved, False), _switch_times(system, moved, False), strict=True)
     found = np.concatenate([_Trajectory(system, *own, effort).solve(times) for own in parts], 1)
     found[:, 1 : 1 + size] = (found[:, 1 : 1 + size] - found[:, 1 + size :]) / (2 * steps[:, None])
+    found[np.isnan(found).any((1, 2))] = np.nan
     return found[:, : 1 + size]
 
 

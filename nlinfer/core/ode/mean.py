@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.algebra import Node, names
+from nlinfer.core.algebra import Node, degree, names
 from nlinfer.core.curves import Curve, Expression, Submodels
 from nlinfer.core.ode.integrate import EXACT, Effort, integrate
 from nlinfer.core.ode.linear import closed_form
@@ -18,6 +18,8 @@ from nlinfer.core.ode.system import System, find_trajectories
 
 #: The error of a whole solution is about this many times that of a step.
 _ACCUMULATION = 10
+#: A curve that is not linear in the states, as a logarithm is not, needs their digits to this depth.
+_DEEP = 1e-14
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Dynamics(Curve):
         return self._readout.corners[: self.size]
 
     @cached_property
+    def _effort(self) -> Effort:
+        return self.effort._replace(depth=_DEEP) if degree(self.tree, self.system.states) > 1 else self.effort
+
+    @cached_property
     def _latest(self) -> dict[bool, tuple[Any, Array]]:
         """The last solution, without and with slopes. A fit's covariance and checks all ask for it again."""
         return {}
@@ -112,7 +118,7 @@ class Dynamics(Curve):
         else:
             found, solved = np.empty((len(places), start.shape[1], len(self._observed))), np.zeros(len(start), bool)
         if not solved.all():
-            for (first, last), values in integrate(system, paths, start, np.flatnonzero(~solved), self.effort).items():
+            for (first, last), values in integrate(system, paths, start, np.flatnonzero(~solved), self._effort).items():
                 found[first:last] = values[..., self._observed]
         states = np.empty((*found.shape[1:], len(places)))
         states[..., places] = found.transpose(1, 2, 0)

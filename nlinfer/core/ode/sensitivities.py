@@ -31,7 +31,7 @@ def bind(renew, rescue, {constants}):
         nonlocal budget
         budget -= 1
         if budget < 0:
-            budget = renew({time})
+            budget = renew(y, {time})
         {variables}, = y.tolist()
         try:
             {each}
@@ -90,8 +90,8 @@ class Equations(NamedTuple):
     Attributes
     ----------
     bind : callable
-        ``bind(renew, rescue, middle, *constants)`` returns ``rates(y, t)``. That asks ``renew(t)`` how many more
-        calls it may serve, whenever it has none left. Where floats raise an error it returns ``rescue(y, t)``.
+        ``bind(renew, rescue, middle, *constants)`` returns ``rates(y, t)``. That asks ``renew(y, t)`` how many
+        more calls it may serve, whenever it has none left. Where floats raise an error it returns ``rescue(y, t)``.
     careful : callable
         The same from NumPy values ``(*y, t, middle, *constants)``, with zero times infinity taken as zero.
     """

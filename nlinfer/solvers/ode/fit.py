@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.algebra import names
 from nlinfer.core.curves import Submodels
 from nlinfer.core.ode.mean import Dynamics
 from nlinfer.core.problem import Problem
@@ -39,11 +40,18 @@ def _finalists(problem: Problem, block: Block, guess: Array) -> Array:
     return lift(mean, block.x, pooled[:, None])[None]
 
 
+def _upstream_first(curve: Dynamics) -> list[int]:
+    """Return the system's parameters as its rates use them, beginning with the states that are not empty at first."""
+    pairs = sorted(zip(curve.system.initial, curve.system.rates, strict=True), key=lambda pair: pair[0] == 0)
+    written = dict.fromkeys(name for _, rate in pairs for name in names(rate))
+    return [curve.parameters.index(name) for name in written if name in curve.parameters]
+
+
 def _preference(problem: Problem, params: Array, guess: Array) -> tuple[float, ...]:
-    """Rank labellings: nearest the guess, then fewest negative, then with the system's first rates the fastest."""
+    """Rank labellings: nearest the guess, then fewest negative, then with the rates upstream the fastest."""
     mean = problem.mean
     distance = np.nansum(np.abs(params - guess) / (np.abs(params) + np.abs(guess)))
-    inner = [mean.parameters.index(name) for name in mean.system.parameters] if isinstance(mean, Dynamics) else []
+    inner = _upstream_first(mean) if isinstance(mean, Dynamics) else []
     return round(distance, 2), int(np.sum(params < 0)), *(-float(f"{params[j]:.2g}") for j in inner)
 
 

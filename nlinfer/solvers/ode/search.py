@@ -37,7 +37,7 @@ _SAME_LOSS, _SETTLED = 3e-3, 1e-4
 #: An approach ends with a step shorter than this, since exact steps follow.
 _APPROACHED = 0.05
 #: A finalist has at most this multiple of the best loss, and differs from the others by the second fraction.
-_CONTENDING, _DISTINCT = 3, 0.05
+_CONTENDING, _DISTINCT = 3, 0.2
 #: A step changes no logarithm by more than this.
 _LONGEST_STEP = 2.0
 #: The damping's first, least and greatest values, and its factor after a failure or a success.
@@ -116,11 +116,19 @@ def _arranged(curve: Dynamics, block: Block) -> Block:
     return block.take(np.flatnonzero(np.isin(codes, chosen)))
 
 
+def _apart(first: Array, second: Array) -> Array:
+    return np.asarray((np.abs(first - second) > _DISTINCT * np.abs(second)).any(-1))
+
+
 def _distinct(params: Array, value: Array, count: int) -> tuple[Array, Array]:
-    """Return the `count` best fits, with those that repeat a better one's loss last."""
+    """Return the `count` best fits, with repeats last. An optimum may appear twice, if in two labellings."""
     order = np.argsort(value, kind="stable")
-    repeats = ~(np.diff(value[order], prepend=-np.inf) > _SAME_LOSS * value[order])
-    order = order[np.argsort(repeats, kind="stable")[:count]]
+    params, value = params[order], value[order]
+    fresh = np.diff(value, prepend=-np.inf) > _SAME_LOSS * value
+    for first, *ties in np.split(np.arange(len(value)), np.flatnonzero(fresh)[1:]):
+        others = [i for i in ties if np.isfinite(value[i]) and _apart(params[i], params[first])]
+        fresh[others[:1]] = True
+    order = np.argsort(~fresh, kind="stable")[:count]
     return params[order], value[order]
 
 
@@ -165,7 +173,8 @@ class _Search:
         params = propose(self.curve, blocks[0], guess, rng, _PROPOSALS * size)
         if best is not None and seed % 4 == 2:
             params = np.where(rng.random(params.shape) < 0.5, best, params)
-        params = _distinct(*self.score(blocks[0], params), len(params))[0]
+        params, value = self.score(blocks[0], params)
+        params = params[np.argsort(value, kind="stable")]
         # The best draws often share a basin, so half of those refined come from further down.
         half = _REFINED * size // 2
         params = params[np.r_[:half, np.geomspace(half, len(params) // 2, half).astype(int)]]
@@ -214,7 +223,6 @@ def search(curve: Dynamics, block: Block, bounds: Array | None, guess: Array) ->
     params, value = np.vstack([leaders, params]), np.append(values, value)
     order = np.argsort(value, kind="stable")
     params, value = params[order], value[order]
-    apart = (np.abs(params[:, None] - params) > _DISTINCT * np.abs(params)).any(-1)
-    first = (apart | ~np.tri(len(params), k=-1, dtype=bool)).all(-1)
+    first = (_apart(params[:, None], params) | ~np.tri(len(params), k=-1, dtype=bool)).all(-1)
     # Other trajectories, or the true loss, may change the order, but will not save a fit that is far worse.
     return params[first & (value <= _CONTENDING * value[0] + floor)][: _FINISHED + 2]
