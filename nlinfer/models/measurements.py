@@ -30,7 +30,7 @@ def with_known_errors(family: Family, rows: RowOptions, variance: str | None = N
     """Return the family whose dispersion is one if the rows have ``sigma=``, and otherwise `family`."""
     if "sigma" not in rows.per_row:
         return family
-    for other in [*rows.per_row.keys() & {"weights", "censored"}, *(["variance"] if variance else [])]:
+    for other in [*rows.per_row.keys() & {"weights"}, *(["variance"] if variance else [])]:
         raise InputError(
             f"sigma= states each row's standard deviation, so it cannot go with {other}=. Leave out one of the two; "
             "weights=1 / sigma**2 keeps the relative errors."

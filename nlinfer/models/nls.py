@@ -26,7 +26,11 @@ from nlinfer.formula.expressions.labels import LabelCodes, LabelledFormula
 from nlinfer.formula.expressions.ode import SystemFormula, read_system
 from nlinfer.formula.expressions.syntax import write_expression
 from nlinfer.formula.expressions.variance import read_strata, read_variance
+from nlinfer.inference.diagnostics.screening import DoseResponse
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
+from nlinfer.models.censoring import censor
+from nlinfer.models.curve_intervals import curve_intervals, dose_response
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
 from nlinfer.models.measurements import fit_orthogonal, measured_inputs, with_input_errors, with_known_errors
@@ -74,6 +78,8 @@ def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Famil
     family = loss if isinstance(loss, Family) else NAMED[loss]
     if variance is not None and not family.quadratic:
         raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
+    if variance is not None and "censored" in rows.per_row:
+        raise InputError("variance= cannot go with censored=. Use weights=, or fit the log of the response.")
     if "trials" in rows.per_row and "trials" not in family.support.roles:
         raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
     return with_known_errors(family, rows, variance)
@@ -102,7 +108,7 @@ class NLS(Model):
     """
 
     title = "Nonlinear Regression"
-    roles = ("trials", "sigma", *Model.roles)
+    roles = ("trials", "sigma", "censored", *Model.roles)
     convex = False
 
     def __init__(
@@ -145,7 +151,7 @@ class NLS(Model):
             mean = self._from_formula(inputs, rows, family.support, start)
         else:
             mean = self._from_function(inputs, rows, family.support, start)
-        self.problem = Problem(mean, family, self.sample.rows)
+        self.problem = censor(Problem(mean, family, self.sample.rows), self.sample)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
         self._measured = measured_inputs(self.sample.reader.design, list(sigma_x)) if sigma_x else ()
@@ -291,11 +297,25 @@ class NLS(Model):
             "Fixed": ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items()),
             "Variance": self.variance,
             "Equations": self._system and ", ".join(self._system.describe()),
+            **super().facts(),
         }
         return {name: value for name, value in facts.items() if value}
 
     def _predictor_text(self, params: pd.Series) -> str:
         return self.equation({name: f"{value:.5g}" for name, value in params.items()})
+
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found: from the profile, within the curve's domain."""
+        return curve_intervals(self.problem, self._written, self.exog_names, self._probe if self._submodels else None)
+
+    @property
+    def _dose_response(self) -> DoseResponse | None:
+        return dose_response(self.problem, self._written, self.fixed)
+
+    def _least_loss(self, problem: Problem) -> Array:
+        # The loss is known to twice the digits of the parameters.
+        return self._optimum(problem, None, SolverOptions(tol=1e-3))[0].value
 
     def _nuisance(self) -> Nuisance | None:
         return self._variance or super()._nuisance()
@@ -375,6 +395,7 @@ def nls(
     time: str | None = None,
     initial: Mapping[str, str | float] | None = None,
     trials: PerRow = None,
+    censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
     subset: PerRow = None,
@@ -397,7 +418,7 @@ def nls(
         Values at which to hold parameters, which then leave the results.
     params : dict, optional
         Linear sub-models of parameters: ``{"Vm": "~ state"}``.
-    loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a family from `nlinfer.families`
+    loss : {"l2", "lad", "huber", "poisson", "binomial", "negbin", "gamma", "inverse_gaussian"}, or a family object
     variance : {"power", "const_power"} or str, optional
         How the variance grows with the mean, such as ``"mu**2"``; or ``"~ instrument"``, for one variance for each
         level of a column. For the "l2" loss only.
@@ -414,6 +435,8 @@ def nls(
         The states at time 0, in numbers, columns and parameters. By default zero.
     trials : str, Series or array, optional
         For the "binomial" loss, the number of trials behind each row's successes.
+    censored : str, Series or array, optional
+        -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
     freq_weights : str, Series or array, optional
@@ -453,6 +476,7 @@ def nls(
         time=time,
         initial=initial,
         trials=trials,
+        censored=censored,
         weights=weights,
         freq_weights=freq_weights,
         subset=subset,

@@ -36,6 +36,7 @@ from nlinfer.results.prediction import Prediction
 from nlinfer.results.statsmodels_names import StatsmodelsNames
 from nlinfer.results.terms import term_tests
 from nlinfer.results.tests import ContrastTest, HypothesisTest
+from nlinfer.results.zeros import zero_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -273,16 +274,17 @@ class Results(StatsmodelsNames):
         >>> res.to_frame().loc["Girth", ["estimate", "std_error"]].round(2).tolist()
         [4.71, 0.31]
         """
-        table = self._coefficients.table(alpha)
+        table = intervals.table(self._fit, alpha)
         return exponentiated(table) if exp else table
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald", **options: Any) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1 as statsmodels does.
 
         Parameters
         ----------
         alpha : float
-        method : {"wald", "profile", "bootstrap"}
+        method : {"wald", "profile", "bootstrap"}, optional
+            By default "profile" for a curve, unless it was fitted with ``use_t=False``, and otherwise "wald".
             A profile interval holds the values that `lr_test` does not reject, so it follows the fit's
             covariance. An end that the data leave open is infinite, or the parameter's bound.
         **options
@@ -330,7 +332,12 @@ class Results(StatsmodelsNames):
         return intervals.traces(self._fit, names, alpha)
 
     def derive(
-        self, *texts: str | Mapping[str, str], alpha: float = 0.05, method: str = "delta", **named: Any
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str | None = None,
+        null: float | Mapping[str, float] | None = None,
+        **named: Any,
     ) -> pd.DataFrame:
         """Estimate functions of the parameters, such as ``derive(half_life="log(2) / k")``.
 
@@ -339,8 +346,12 @@ class Results(StatsmodelsNames):
         *texts : str or dict
             Expressions that label themselves, or a dict of them by label.
         alpha : float
-        method : {"delta", "profile", "bootstrap"}
-            How the intervals are found. The bootstrap also gives the standard errors.
+        method : {"delta", "profile", "bootstrap"}, optional
+            How the intervals are found. By default a curve's follow its profile, and another model's are the range
+            over the Wald ellipsoid. The bootstrap also gives the standard errors.
+        null : float or dict, optional
+            The value to test against, or some by label. Without one, a linear combination or a difference is
+            tested against zero, and anything else is not tested.
         **named
             Expressions by label; and ``reps``, ``seed`` and ``kind`` for `bootstrap`.
 
@@ -356,7 +367,7 @@ class Results(StatsmodelsNames):
         >>> round(float(res.derive(efficiency="Vm / K").loc["efficiency", "estimate"]))
         3160
         """
-        return intervals.derive(self._fit, texts, alpha, method, named)
+        return intervals.derive(self._fit, texts, alpha, method, null, named)
 
     def bootstrap(self, reps: int = REPLICATES, seed: Seed = 0, kind: str | None = None) -> Bootstrap:
         """Refit the model to resampled data.
@@ -847,6 +858,23 @@ class Results(StatsmodelsNames):
         """
         return diagnostics.dispersion_test(self._fit)
 
+    def zero_counts(self) -> pd.Series:
+        """Return how many counts are zero, how many the fitted law expects, and their ratio.
+
+        Returns
+        -------
+        Series
+            observed, expected and ratio. A row counts by its weight.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("ships")
+        >>> res = nlinfer.poisson("incidents ~ type", data, exposure="service").fit()
+        >>> res.zero_counts().round(1).to_dict()
+        {'observed': 8.0, 'expected': 6.1, 'ratio': 1.3}
+        """
+        return zero_counts(self._fit)
+
     def link_test(self) -> HypothesisTest:
         """Test the link, or the curve's shape, by adding the square of the predictor as a term.
 
@@ -909,7 +937,8 @@ class Results(StatsmodelsNames):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return with_effects(summarize(self, alpha, Layout(exp, title, xname, yname)), self._fit, alpha)
+        summary = summarize(self, alpha, Layout(exp, title, xname, yname), intervals.notes(self._fit))
+        return with_effects(summary, self._fit, alpha)
 
     def plot_coefficients(
         self,
