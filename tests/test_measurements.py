@@ -54,6 +54,11 @@ def test_known_errors_differ_from_weights_only_in_their_scale(data, make):
     assert known.fit(cluster=np.arange(24) % 6).cov_type == "CR2"
 
 
+def test_lack_of_fit_under_known_errors_is_that_of_the_weighted_fit(data):
+    known, relative = nlinfer.nls(DECAY, data, sigma="dy"), nlinfer.nls(DECAY, data, weights="1 / dy**2")
+    assert known.fit().lack_of_fit().pvalue == pytest.approx(relative.fit(cov_type="nonrobust").lack_of_fit().pvalue)
+
+
 def test_a_new_observation_needs_its_sigma(data):
     res = nlinfer.ols("y ~ t", data, sigma="dy").fit()
     frame = res.get_prediction({"t": 2.0, "dy": 0.5}).summary_frame()
@@ -181,6 +186,7 @@ def test_a_limit_that_does_not_exist_is_nan():
         (DECAY, {"sigma": 0}, "must be positive"),
         (DECAY, {"sigma": "dy", "weights": "dt"}, "cannot go with weights"),
         (DECAY, {"sigma": "dy", "variance": "power"}, "cannot go with variance"),
+        (DECAY, {"sigma": "dy", "censored": np.arange(24) > 20}, "cannot go with sigma"),
         (DECAY, {"sigma": "dy", "loss": "huber"}, "needs loss='l2'"),
         (DECAY, {"sigma_x": {"t": "dt"}}, "Pass sigma="),
         (DECAY, {"sigma": "dy", "sigma_x": {"x": "dt"}}, "no input named 'x'"),

@@ -137,6 +137,12 @@ def test_a_logarithm_keeps_its_digits_far_down_a_decay():
     assert_allclose(evaluate(model, {"k": [2.5]})[0][0], -np.log(2 * np.exp(2.5 * TIMES) - 1), atol=1e-6)
 
 
+def test_a_state_may_begin_at_the_column_that_it_hides():
+    data = pd.DataFrame({"t": TIMES, "u": 3, "y": 0})
+    model = nlinfer.nls("y ~ u", data, ode={"u": "-k * u"}, initial={"u": "2 * u"}, time="t")
+    assert_allclose(evaluate(model, {"k": [0.5]})[0][0], 6 * np.exp(-0.5 * TIMES))
+
+
 def test_a_solution_that_blows_up_is_nan_from_there_on():
     t = np.linspace(0, 1.5, 12)
     data = pd.DataFrame({"t": t, "y": np.random.default_rng(3).normal(1 / (1 - 0.5 * t), 0.01)})

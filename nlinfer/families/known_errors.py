@@ -14,11 +14,17 @@ from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.gaussian import Gaussian, SqrtGaussian
 
 
+class _StatedDispersion(FixedDispersion):
+    """The errors fix the dispersion, but a total of rows is no count."""
+
+    pools = False
+
+
 @dataclass(frozen=True)
 class KnownGaussian(Gaussian):
     """The Gaussian law whose weights are exactly the inverse variances."""
 
-    dispersion = FixedDispersion()
+    dispersion = _StatedDispersion()
     objective_label = "Chi-square"
     default_cov_type = "nonrobust"
 

@@ -314,6 +314,11 @@ class NLS(Model):
         return dose_response(self.problem, self._written, self.fixed)
 
     def _least_loss(self, problem: Problem) -> Array:
+        if self._system or self._measured:
+            raise InputError(
+                "flat_test and flags refit thousands of simulated curves, which ode= and sigma_x= do not allow. "
+                "Test a parameter in each group's own results instead."
+            )
         # The loss is known to twice the digits of the parameters.
         return self._optimum(problem, None, SolverOptions(tol=1e-3))[0].value
 

@@ -66,12 +66,14 @@ class _Profile:
 
 def _first_crossing(function: Callable[[Array], Array], level: float, grid: Array) -> float:
     """Return the lowest input at which `function` reaches `level`: zero if it always has, and NaN if it never does."""
-    for refinement in range(_REFINEMENTS + 1):
-        reached = np.flatnonzero(function(grid) >= level)
-        if not len(reached) or not reached[0]:
-            return float(grid[0 if len(reached) else -1]) if refinement else 0.0 if len(reached) else np.nan
-        grid = np.linspace(grid[reached[0] - 1], grid[reached[0]], _POINTS)
-    return float(grid[-1])
+    reached = function(grid) >= level
+    if reached[0] or not reached.any():
+        return 0.0 if reached[0] else np.nan
+    for _ in range(_REFINEMENTS):
+        first = reached.argmax()
+        grid = np.linspace(grid[first - 1], grid[first], _POINTS)
+        reached = np.r_[False, function(grid[1:-1]) >= level, True]
+    return float(grid[reached.argmax()])
 
 
 def _departure(profile: _Profile, blank: Array, values: Array) -> Array:
@@ -79,32 +81,39 @@ def _departure(profile: _Profile, blank: Array, values: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def detection_limits(fit: Fit, x: str | None, at: Mapping[str, Any] | None) -> pd.Series:
-    """Return the limit of detection, "lod", and of quantification, "loq"."""
-    if not hasattr(fit.family, "variance"):
-        raise fit.family.lacks("variance", "a limit of detection")
-    x, held = _calibration_inputs(fit.model.sample, x, {} if at is None else dict(at))
-    profile, zero = _Profile(fit, x, held), np.zeros(1)
-    standards = profile.standards
-    if standards.min() < 0:
-        raise InputError(
-            f"{x!r} is sometimes negative, so zero is no blank. Fit the curve in the concentration itself."
-        )
+def _search(profile: _Profile, x: str) -> dict[str, tuple[float, str]]:
+    """Return each limit, with the reason to give if it is NaN."""
+    standards, zero = profile.standards, np.zeros(1)
     lowest = standards[standards > 0].min()
     grid = np.geomspace(_LOWEST * lowest, lowest, _POINTS)
     grid = np.union1d(grid if np.isfinite(profile.mean(grid)).any() else [], search_grid(profile.mean, standards))
     grid = grid[grid >= _LOWEST * lowest]
-    limits = {"lod": np.nan, "loq": _first_crossing(profile.precision, 1 / _MOST_VARIATION, grid)}
+    loq = (
+        _first_crossing(profile.precision, 1 / _MOST_VARIATION, grid),
+        f"no {x!r} is measured to {_MOST_VARIATION:.0%}",
+    )
     blank = profile.mean(zero)
-    if np.isfinite(blank[0]) and (sd := profile.sd(zero)[0]) > 0:
-        limits["lod"] = _first_crossing(partial(_departure, profile, blank), _DETECTABLE * sd, grid)
-        lod_reason = f"the curve never moves {_DETECTABLE} standard deviations from the blank"
-    else:
-        lod_reason = f"the fit has no mean, or no spread, at {x} = 0"
-    reasons = {"lod": lod_reason, "loq": f"no {x!r} is measured to {_MOST_VARIATION:.0%}"}
-    for name, value in limits.items():
+    if not (np.isfinite(blank[0]) and (sd := profile.sd(zero)[0]) > 0):
+        return {"lod": (np.nan, f"the fit has no mean, or no spread, at {x} = 0"), "loq": loq}
+    lod = _first_crossing(partial(_departure, profile, blank), _DETECTABLE * sd, grid)
+    return {"lod": (lod, f"the curve never moves {_DETECTABLE} standard deviations from the blank"), "loq": loq}
+
+
+def detection_limits(fit: Fit, x: str | None, at: Mapping[str, Any] | None) -> pd.Series:
+    """Return the limit of detection, "lod", and of quantification, "loq"."""
+    if not hasattr(fit.family, "variance"):
+        raise InputError(
+            f"detection limits need the response's variance at each mean, which the loss {fit.family.name!r} does not "
+            "give. Fit the measured standards by least squares."
+        )
+    x, held = _calibration_inputs(fit.model.sample, x, {} if at is None else dict(at))
+    profile = _Profile(fit, x, held)
+    if profile.standards.min() < 0:
+        raise InputError(f"{x!r} is sometimes negative, so zero is no blank. Fit the curve in the concentration.")
+    limits = _search(profile, x)
+    for name, (value, reason) in limits.items():
         if np.isnan(value):
-            warn(f"{name} is NaN, because {reasons[name]}.", EstimationWarning)
-        elif value > standards.max():
+            warn(f"{name} is NaN, because {reason}.", EstimationWarning)
+        elif value > profile.standards.max():
             warn(f"{name} lies above the highest standard, where the curve is a guess.", EstimationWarning)
-    return pd.Series(limits, name=x)
+    return pd.Series({name: value for name, (value, _) in limits.items()}, name=x)

@@ -89,6 +89,8 @@ class Dynamics(Curve):
         """As in `Expression`: a parameter may differ from row to row, and each value then has its own trajectory."""
         if not shape[0] * shape[1]:
             return np.empty(shape), np.empty((shape[0], len(which), shape[1]))
+        if not self._observed:  # a term of the curve, drawn on its own
+            return self._readout.run(arguments, shape, which)
         system, size = self.system, self.size
         values = dict(zip(self.parameters + self.columns, arguments, strict=True))
         inner = [(k, self.parameters[j]) for k, j in enumerate(which) if self.parameters[j] in system.parameters]

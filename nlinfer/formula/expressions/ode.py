@@ -117,8 +117,8 @@ class SystemFormula(LabelledFormula):
 
     def _dynamics(self, written: Node, parameters: tuple[str, ...], columns: tuple[str, ...]) -> Dynamics:
         time, rates, initial = self.system
-        # No name that a user writes has a backtick in it, so these differ from the columns that `initial` may use.
-        states = {state: f"`{state}" for state in rates}
+        # An initial value may use the column that a state hides. No name of a user's has a backtick in it.
+        states = {state: f"`{state}" if state in columns else state for state in rates}
 
         def ready(tree: Node) -> Node:
             return substitute_curves(substitute(with_constants(tree, columns), self.fixed))
