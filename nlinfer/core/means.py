@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import gram, scale_rows, vecmat, weigh
+from nlinfer.core.linalg import EPS, gram, scale_rows, vecmat, weigh
 from nlinfer.core.rows import Block
 
 
@@ -27,6 +27,11 @@ class Mean(ABC):
     def accuracy(self) -> float:
         """The relative difference below which Jacobian columns count as dependent."""
         return 1e-12
+
+    @property
+    def rounding(self) -> float:
+        """The least relative error of its values. A mean that is coarser than numerical slopes is integrated."""
+        return self.accuracy / 100 if self.accuracy > 1e-9 else EPS
 
     @abstractmethod
     def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:

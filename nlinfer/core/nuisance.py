@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nlinfer.core import Array
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, Rows
 
 
 class Nuisance(ABC):
@@ -15,6 +16,9 @@ class Nuisance(ABC):
 
     What it has learned is a `state`, ``(batch, width)``.
     """
+
+    #: Whether its `values` include the response's scale, so that the family's dispersion is no further parameter.
+    holds_scale = False
 
     def pilot(self, problem: Problem) -> Problem:
         """Return the problem to solve before anything is learned."""
@@ -54,6 +58,10 @@ class Nuisance(ABC):
     def relative_variance(self, state: Array, block: Block, mean: Array) -> Array | float:
         """Return the factor on the variance of a single fit's new rows, beyond that of their weights."""
         return 1.0
+
+    def widening(self, rows: Rows, whiten: Callable[[Block], Block]) -> Array | None:
+        """Return the factor, ``(batch, p, p)``, on whitened errors that allows for the state's being estimated."""
+        return None
 
 
 class Learned(NamedTuple):

@@ -129,6 +129,8 @@ class Family(Loss):
     has_rsquared: ClassVar[bool] = False
     #: Whether the sandwich's bread is the observed `curvature`, and not the information.
     observed_bread: ClassVar[bool] = False
+    #: The ``cov_type`` for independent rows when none is named, if it is not the sandwich.
+    default_cov_type: ClassVar[str | None] = None
 
     @property
     def name(self) -> str:

@@ -149,7 +149,8 @@ class Measures:
     @property
     def aicc(self) -> float:
         """Hurvich and Tsai's (1989) criterion, which counts an estimated dispersion too."""
-        count = self._parameters + self.family.dispersion.count
+        counted = self.estimate.nuisance is not None and self.estimate.nuisance.rule.holds_scale
+        count = self._parameters + (0 if counted else self.family.dispersion.count)
         spare = self.nobs - count - 1
         return 2 * count * self.nobs / spare - 2 * self.llf if spare > 0 else np.inf
 

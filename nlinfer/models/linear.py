@@ -16,6 +16,7 @@ from nlinfer.inference.estimate import Estimate
 from nlinfer.models.censoring import censor
 from nlinfer.models.fitted_bound import SqrtMean, best_start, describe, with_curvature
 from nlinfer.models.inputs import Inputs, RowOptions, lists_keywords
+from nlinfer.models.measurements import with_known_errors
 from nlinfer.models.parametric import Model
 from nlinfer.models.solving import Start
 from nlinfer.report.equation import linear_predictor
@@ -43,10 +44,10 @@ class OLS(Model):
     """
 
     title = "Least Squares"
-    roles = ("censored", *Model.roles)
+    roles = ("sigma", "censored", *Model.roles)
 
     def _build(self, inputs: Inputs, rows: RowOptions) -> None:
-        self._build_linear(inputs, rows, Gaussian())
+        self._build_linear(inputs, rows, with_known_errors(Gaussian(), rows))
         self.problem = censor(self.problem, self.sample)
 
 
@@ -55,6 +56,7 @@ def ols(
     formula: str,
     data: Data,
     *,
+    sigma: PerRow = None,
     censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
@@ -68,6 +70,8 @@ def ols(
     formula : str
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
+    sigma : str, Series or array, optional
+        Known standard deviations. The default covariance takes them at their word, and ``chi2`` tests them.
     censored : str, Series or array, optional
         -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
@@ -92,7 +96,14 @@ def ols(
     [-57.99, 4.71, 0.34]
     """
     return OLS.from_formula(
-        formula, data, censored=censored, weights=weights, freq_weights=freq_weights, subset=subset, missing=missing
+        formula,
+        data,
+        sigma=sigma,
+        censored=censored,
+        weights=weights,
+        freq_weights=freq_weights,
+        subset=subset,
+        missing=missing,
     )
 
 
@@ -115,7 +126,7 @@ class OLSSqrt(Model):
     """
 
     title = "Square-Root Least Squares"
-    roles = ("censored", *Model.roles)
+    roles = ("sigma", "censored", *Model.roles)
     summarizes_effects = True  # far from zero its coefficients are well above the slopes that they seem to be
 
     def _build(
@@ -136,7 +147,7 @@ class OLSSqrt(Model):
         bound = None if isinstance(bound, str) else bound
         check_positive("bound", bound)
         check_positive("alpha", alpha)
-        self._build_linear(inputs, rows, Gaussian())
+        self._build_linear(inputs, rows, with_known_errors(Gaussian(), rows))
         largest = max(map(abs, self.sample.span))
         if not (bound or largest):
             raise DataError(
@@ -148,7 +159,8 @@ class OLSSqrt(Model):
         self.bound = float(bound or largest)
         self.alpha = float(alpha or 2 / self.bound)
         self.convex = self.bound >= largest
-        self.problem = replace(self.problem, loss=SqrtGaussian(link=SignedSqrt(self.bound, self.alpha)))
+        family = SqrtGaussian(link=SignedSqrt(self.bound, self.alpha))
+        self.problem = replace(self.problem, loss=with_known_errors(family, rows))
         if not self.convex:
             warn(
                 f"bound={self.bound:g} is below max|y| = {largest:g}, so the fit may not be the global optimum.",
@@ -213,6 +225,7 @@ def ols_sqrt(
     *,
     bound: float | Literal["fit"] | None = None,
     alpha: float | None = None,
+    sigma: PerRow = None,
     censored: PerRow = None,
     weights: PerRow = None,
     freq_weights: PerRow = None,
@@ -234,6 +247,8 @@ def ols_sqrt(
         parameter "curvature", ``max|y| / Y``, which is zero where `ols` fits best.
     alpha : float, optional
         Only rescales the coefficients. The default, ``2 / Y``, puts them in the response's units.
+    sigma : str, Series or array, optional
+        Known standard deviations. The default covariance takes them at their word, and ``chi2`` tests them.
     censored : str, Series or array, optional
         -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
@@ -266,6 +281,7 @@ def ols_sqrt(
         data,
         bound=bound,
         alpha=alpha,
+        sigma=sigma,
         censored=censored,
         weights=weights,
         freq_weights=freq_weights,

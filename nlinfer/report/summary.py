@@ -172,6 +172,14 @@ def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     return texts
 
 
+def _chi_square_texts(results: object) -> dict[str, str]:
+    """Return the goodness of fit of a model with known errors."""
+    test = measure(results, "chi2")
+    if not getattr(test, "df_num", 0):
+        return {}
+    return {"Chi-square / df": numbers.fact(test.statistic / test.df_num), "P(chi2)": numbers.pvalue(test.pvalue)}
+
+
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Turn the estimates and limits of a table into ratios. Errors follow by the delta method, and tests stay."""
     table, located = table.copy(), ["estimate", "ci_lower", "ci_upper"]
@@ -220,6 +228,7 @@ def summarize(results: Inferred, alpha: float, layout: Layout, on_intervals: Seq
         **measure_texts(results, ["rsquared", "rsquared_adj"]),
         **_overall_test(results),
         **measure_texts(results, ["objective", "llf", "aic", "bic"]),
+        **_chi_square_texts(results),
         **{role.capitalize(): name or "given" for role, name in model.sample.sources.items() if role != "subset"},
         **model.facts(),
     }

@@ -80,6 +80,8 @@ class CovarianceOptions(NamedTuple):
         if isinstance(cov_type, str):  # statsmodels ignores its case
             cov_type = cov_type.upper() if cov_type.upper().startswith(("HC", "CR", "HAC")) else cov_type.lower()
         cluster, settings = _read_settings(cov_type, cluster, cov_kwds)
+        if cov_type is None and cluster is None:
+            cov_type = family.default_cov_type
         return cls(parse_covariance(family, cov_type, cluster is not None, use_t, **settings), cluster)
 
     def covariance(self, sample: Sample, estimate: Estimate) -> FitCovariance:

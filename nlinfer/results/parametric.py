@@ -26,9 +26,11 @@ from nlinfer.report.summary import Layout, Summary, exponentiated, summarize
 from nlinfer.results import calibration, diagnostics, intervals, maketables, ratio_tests, tests
 from nlinfer.results.bootstrap import REPLICATES, Bootstrap, simulate
 from nlinfer.results.coefficients import Coefficients
+from nlinfer.results.detection import detection_limits
 from nlinfer.results.effects_summary import with_effects
 from nlinfer.results.fit import Fit, history_frame
 from nlinfer.results.influence import Influence
+from nlinfer.results.known_errors import chi_square, chi_square_notes
 from nlinfer.results.margins import MarginalEffects
 from nlinfer.results.means import Means, means_of
 from nlinfer.results.options import CovarianceOptions
@@ -77,7 +79,7 @@ class Results(StatsmodelsNames):
         self.model, self.covariance, self.estimate, self.problem = model, covariance, fit.estimate, fit.problem
         self.method = fit.estimate.solution.method
         faults = fit.faults()
-        self.notes = [*notes, *(message for message, _ in faults)]
+        self.notes = [*notes, *chi_square_notes(fit), *(message for message, _ in faults)]
         for message, category in faults:
             warn(message, category)
 
@@ -249,6 +251,11 @@ class Results(StatsmodelsNames):
     def aicc(self) -> float:
         """Akaike's criterion corrected for small samples. It counts an estimated scale too."""
         return self._measures.aicc
+
+    @property
+    def chi2(self) -> HypothesisTest:
+        """The goodness of fit of a model with ``sigma=``: its ``statistic``, ``df_num`` and ``pvalue``."""
+        return chi_square(self._fit)
 
     # ---- Intervals
 
@@ -634,6 +641,7 @@ class Results(StatsmodelsNames):
         offset: PerRow = None,
         weights: PerRow = None,
         trials: PerRow = None,
+        sigma: PerRow = None,
     ) -> Prediction:
         """Return the mean of the response with confidence and prediction intervals.
 
@@ -641,7 +649,7 @@ class Results(StatsmodelsNames):
         ----------
         exog, exposure, offset
             As in `predict`.
-        weights, trials : str, array or float, optional
+        weights, trials, sigma : str, array or float, optional
             Those of the new observations, for their prediction intervals. By default, the column or expression
             that the fit used. Failing that, trials are one, and limits that need a weight are NaN.
 
@@ -656,7 +664,7 @@ class Results(StatsmodelsNames):
         >>> res.get_prediction({"conc": 0.5}).conf_int(obs=True).round().to_numpy().tolist()
         [[129.0, 212.0]]
         """
-        per_row = {"exposure": exposure, "offset": offset, "weights": weights, "trials": trials}
+        per_row = {"exposure": exposure, "offset": offset, "weights": weights, "trials": trials, "sigma": sigma}
         return Prediction(self._fit, self.model.sample.new_rows(exog, per_row))
 
     def inverse_predict(
@@ -739,6 +747,35 @@ class Results(StatsmodelsNames):
         {'1 - 0': 0.143}
         """
         return means_of(self._fit, factor, by, at)
+
+    def detection_limits(self, x: str | None = None, at: Mapping[str, Any] | None = None) -> pd.Series:
+        """Return a standard curve's limits of detection and of quantification.
+
+        "lod" is the input whose mean is 3.3 of the blank's residual standard deviations from the blank's mean.
+        "loq" is the lowest input that one response measures to 20%, where ``sd / |x f'(x)| = 0.2``.
+
+        Parameters
+        ----------
+        x, at
+            As in `inverse_predict`. Weights or a sigma that `at` does not give are those of the nearest standards.
+
+        Returns
+        -------
+        Series
+
+        References
+        ----------
+        Currie, L. A. (1968). Limits for qualitative detection and quantitative determination. Analytical Chemistry
+        40, 586-593.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("dnase").query("Run == 2")
+        >>> res = nlinfer.nls("density ~ logistic4(conc, bottom, top, ec50, hill)", data).fit()
+        >>> res.detection_limits().round(2).to_dict()
+        {'lod': 0.09, 'loq': 0.14}
+        """
+        return detection_limits(self._fit, x, at)
 
     def get_margeff(
         self, at: str | Mapping[str, Any] = "overall", method: str = "dydx", dummy: bool = False

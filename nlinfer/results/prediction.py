@@ -18,6 +18,7 @@ from nlinfer.families.base import Forecast
 from nlinfer.inference.prediction import mean_band, predictor_errors
 from nlinfer.inference.scatter import Scatter
 from nlinfer.results.fit import Fit
+from nlinfer.results.known_errors import new_weights
 from nlinfer.samples.new_rows import NewRows
 
 #: What was learned from each fit's residuals, kept because a calibration asks for a hundred bands.
@@ -169,6 +170,7 @@ class Prediction(Bands):
         if np.isinf(replicates):
             return np.array(ends)
         fit, (weights, trials) = self._fit, self._new.rows.collect(_weights_and_trials)
+        weights = new_weights(fit, self._new.rows.whole(), weights)
         if learned := fit.estimate.nuisance:
             weights = weights / learned.rule.relative_variance(learned.state, self._new.rows.whole(), mean)
         scatter = _SCATTERS.setdefault(fit, Scatter(fit.covariance, fit.measures))

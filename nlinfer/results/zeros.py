@@ -15,7 +15,7 @@ from nlinfer.results.fit import Fit
 def zero_counts(fit: Fit) -> pd.Series:
     """Return the number of zero responses, the number that the fitted law expects, and their ratio."""
     family = fit.family
-    if not (isinstance(family, ExponentialFamily) and family.dispersion.fixed):
+    if not (isinstance(family, ExponentialFamily) and family.dispersion.fixed and family.support.bounded):
         raise InputError("only a count can be expected to be zero. Fit a Poisson, negative binomial or binomial model.")
 
     def occurrences(block: Block) -> np.ndarray:

@@ -17,6 +17,7 @@ from nlinfer.formula.linear.design import Coded, Design
 from nlinfer.formula.linear.factors import Factor, Sweep, memorize
 from nlinfer.formula.linear.ordered import column_of
 from nlinfer.samples.computed import computed
+from nlinfer.samples.known_errors import input_sigmas
 from nlinfer.samples.roles import FREQUENCY, ROLES, column_key
 
 
@@ -57,6 +58,8 @@ class Reader:
         names = dict.fromkeys([*self.response.inputs, *self.design.inputs] if fitting else self.design.inputs)
         if lacking_ordered := [name for name in self.ordered if name in names and name not in frame.names]:
             frame = frame.assign({name: column_of(self.ordered[name], frame) for name in lacking_ordered})
+        if not fitting:
+            names = {name: None for name in names if name in frame.names or self.design.needs(name)}
         cleaned, absent = frame.read(names), {}
         per_row = {role: computed(frame, role, value) for role, value in per_row.items()}
         roles = {column_key(role): value for role, value in per_row.items() if role != "subset"}
@@ -130,7 +133,7 @@ class Reader:
     @staticmethod
     def _assemble(table: Table, y: Array, x: Coded) -> Block:
         block = Block(y, x)
-        for name, role in ROLES.items():
+        for name, role in (ROLES | input_sigmas(table.columns)).items():
             if column_key(name) in table.columns:
                 block = role.apply(block, role.read(table))
         return block

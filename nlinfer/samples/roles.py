@@ -75,6 +75,15 @@ class Trials(Weights):
         return super().apply(block, values).with_extras(trials=values)
 
 
+class Sigma(Role):
+    """The response's known standard deviations."""
+
+    name = "sigma"
+
+    def apply(self, block: Block, values: Array) -> Block:
+        return Weights().apply(block, values**-2.0).with_extras(sigma=values)
+
+
 class Offset(Role):
     """Is added to the predictor."""
 
@@ -114,7 +123,7 @@ class Censoring(Role):
         return block if block.weights is None else block.with_extras(precision=block.weights)
 
 
-ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials(), Censoring())}
+ROLES: dict[str, Role] = {role.name: role for role in (Exposure(), Offset(), Weights(), Trials(), Sigma(), Censoring())}
 
 
 class Frequency(Role):

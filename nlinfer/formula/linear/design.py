@@ -189,6 +189,10 @@ class Design:
         """The columns of data that it reads."""
         return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
 
+    def needs(self, name: str) -> bool:
+        """Whether new rows must have one of the `inputs`."""
+        return any(name in factor.inputs and not factor.optional for factor in self.factors.values())
+
     @property
     def dummies(self) -> range:
         """The widest run of columns that are one factor's dummies."""

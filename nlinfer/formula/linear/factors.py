@@ -42,6 +42,9 @@ class Factor:
         Whether its columns add up to one, as those of a full spline basis do.
     """
 
+    #: Whether new rows may lack its column, since the mean does not use it.
+    optional = False
+
     def __init__(
         self, label: str, code: str, columns: Collection[str], scope: Mapping[str, Any], numeric: bool = False
     ) -> None:

@@ -204,4 +204,7 @@ class Sandwich(CovarianceType):
         squares = meat.matrix.trace(axis1=-2, axis2=-1) * estimate.nobs / np.maximum(estimate.rank, 1)
         covariance = unless_exact(estimate, squares, bread @ meat.matrix @ bread)
         description = f"{self.name} sandwich{meat.detail}"
+        learned = estimate.nuisance if isinstance(meat.freedom, BellMcCaffrey) else None
+        if learned and (factor := learned.rule.widening(estimate.informative, whiten)) is not None:
+            covariance, description = factor @ covariance @ factor, f"{description}, widened for the estimated weights"
         return self._covariance(estimate, description, covariance, bread, meat.freedom, meat.blind)

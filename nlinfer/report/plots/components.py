@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.algebra import Call, Node, names
 from nlinfer.core.curves import Expression, Submodels
+from nlinfer.core.ode.mean import Dynamics
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.families.links import Identity
@@ -42,12 +44,12 @@ def _curve_parts(mean: Expression | Submodels, params: Array, block: Block) -> I
 
 def components(model: Parametric, estimate: Estimate, block: Block) -> list[tuple[str, Array]]:
     """Return the named parts that add up to the mean at some rows. A curve's are named by their parameters."""
-    mean, params = estimate.problem.mean, estimate.params
+    mean, params = model.problem.mean, estimate.params
     if estimate.family.link != Identity() or block.offset is not None:
         raise InputError("the mean is not a sum of its terms, as it has a link or an offset. Leave out components=.")
     parts: list[tuple[str, Array]] = []
-    if isinstance(mean, Expression | Submodels):
-        parts = list(_curve_parts(mean, params, block))
+    if isinstance(mean, Expression | Dynamics | Submodels):
+        parts = list(_curve_parts(cast(Expression | Submodels, mean), params, block))
     elif mean.linear:
         parts = [(term, params[0, columns] @ block.x[columns]) for term, columns in model.terms.items()]
     if len(parts) < 2:

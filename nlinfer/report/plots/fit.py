@@ -14,6 +14,7 @@ from nlinfer.errors import InputError, check_choice, check_fraction
 from nlinfer.report import numbers
 from nlinfer.report.plots import canvas
 from nlinfer.report.plots.censored import draw_points
+from nlinfer.report.plots.error_bars import draw_error_bars
 from nlinfer.report.plots.plot_data import PlotData, points_to_draw
 from nlinfer.report.protocols import Predicting
 
@@ -191,6 +192,7 @@ def plot_fit(
     grouped = view.by is not None and view.levels[view.by] is not None
     if points and not grouped:
         draw_points(ax, places, y, view.sides[shown], color=canvas.GREY, **dots)
+        draw_error_bars(ax, results.model.sample, view.x, shown, places, y)
     for i, (group, grid, curve) in enumerate(zip(view.groups, grids, curves, strict=True)):
         shift, series = slot * (i - (len(curves) - 1) / 2), first + i
         name = ": ".join(numbers.fact(part) for part in (label, group) if part is not None) or None
@@ -198,6 +200,7 @@ def plot_fit(
             own = view.members(group)[shown]
             style = {"color": canvas.color(series), "marker": canvas.marker(series), **dots}
             draw_points(ax, places[own] + shift, y[own], view.sides[shown][own], **style)
+            draw_error_bars(ax, results.model.sample, view.x, shown[own], places[own] + shift, y[own])
         if levels:
             _draw_means(ax, np.arange(len(levels)) + shift, curve, series, name, prediction)
         else:

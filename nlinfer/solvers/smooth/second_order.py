@@ -80,7 +80,7 @@ class SecondOrder(ABC):
         state.update(matrix=matrix, whitener=whitener, whitened_gradient=whitened_gradient, norms=norms)
         # Both in units of the residuals: the full step, and what rounding the parameters would move.
         state["distance"] = np.sqrt(dot(whitened_gradient, whitened_gradient))
-        state["noise"] = EPS * dot(np.abs(params), norms)
+        state["noise"] = problem.mean.rounding * dot(np.abs(params), norms)
         state["length"] = np.sqrt(2 * np.abs(value))
         state["converged"] = (state["distance"] <= self.tol * state["length"] + state["noise"]) | (
             value <= problem.loss.floor
