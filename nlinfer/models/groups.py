@@ -18,7 +18,7 @@ from nlinfer.errors import DataError
 from nlinfer.inference.covariance.base import CovarianceType
 from nlinfer.models.solving import SolvableModel, Start, fit_once
 from nlinfer.results.batches import Outcomes
-from nlinfer.results.groups import GroupResults
+from nlinfer.results.collection import GroupResults
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.solvers.methods import SolverOptions

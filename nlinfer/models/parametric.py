@@ -11,7 +11,7 @@ from nlinfer.errors import DataError, check_choice
 from nlinfer.models import groups, regularized
 from nlinfer.models.solving import SolvableModel, Start, fit_once
 from nlinfer.models.statsmodels_names import solver_options
-from nlinfer.results.groups import GroupResults
+from nlinfer.results.collection import GroupResults
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.results.penalized import PenalizedResults, PenaltyPath

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.distributions import f_tail
+from nlinfer.core.problem import Problem
+from nlinfer.core.threads import serial_blas
 from nlinfer.data.frame import Data
-from nlinfer.errors import InputError, NlinferWarning, check_choice, check_fraction, listing
+from nlinfer.errors import (
+    ConvergenceWarning,
+    EstimationWarning,
+    InputError,
+    check_choice,
+    listing,
+    warn,
+)
 from nlinfer.formula.expressions.hypotheses import Hypothesis
-from nlinfer.inference.covariance.base import Covariance, FitCovariance
-from nlinfer.inference.intervals.methods import IntervalMethod
+from nlinfer.inference.covariance.base import Covariance
+from nlinfer.inference.diagnostics import screening
+from nlinfer.inference.hypotheses.flatness import flat_test
 from nlinfer.report.plots.coefficients import plot_quantiles
+from nlinfer.report.plots.panels import MOST_PANELS, plot_panels
 from nlinfer.report.protocols import Parametric
-from nlinfer.report.summary import Summary
-from nlinfer.results import intervals, tests
+from nlinfer.results import tests
 from nlinfer.results.batches import Batches, Outcomes
-from nlinfer.results.coefficients import ENDS, Coefficients, interval_frame, wald_frame, with_ends
-from nlinfer.results.derived import Derived, Null
+from nlinfer.results.coefficients import Coefficients
+from nlinfer.results.fits import Fits, quiet
 from nlinfer.results.parametric import Results
 from nlinfer.results.tests import HypothesisTest, wald_outcome
 
@@ -33,256 +40,191 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COLUMNS = ["estimate", "std_error", "statistic", "pvalue", *ENDS]
 #: Quantiles that agree to this many decimals are the same, as 0.15 and the third of ``arange(0.05, 1, 0.05)`` are.
 _DECIMALS = 12
 #: A table prints a quantile to six decimals, and so to within this.
 _PRINTED = 5e-7
+#: A curve is flagged as flat unless its test rejects at this level.
+_FLAT_LEVEL = 0.01
+#: The names that statsmodels' ``multipletests`` takes.
+_ADJUSTMENTS = (
+    *("bonferroni", "sidak", "holm", "holm-sidak", "simes-hochberg", "hommel"),
+    *("fdr_bh", "fdr_by", "fdr_tsbh", "fdr_tsbky"),
+)
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Keep a refit from repeating the warnings that its collection has given."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NlinferWarning)
-        yield
+class CurveModel(Protocol):
+    """What a screen needs of a model that is not linear."""
+
+    @property
+    def _dose_response(self) -> screening.DoseResponse | None:
+        """Its dose and midpoint, if it is a named dose-response curve."""
+
+    def _least_loss(self, problem: Problem) -> Array:
+        """Fit the curve to each member of a batch, and return the summed losses."""
 
 
-class Fits(Mapping[Any, Results]):
-    """A mapping from labels to fits, with their numbers side by side.
+class GroupResults(Fits):
+    """The fits of ``fit_by``, as a `Fits`. ``fits["name"]`` is that group's full `Results`.
 
     Attributes
     ----------
-    params, bse, tvalues, pvalues, df_inference : DataFrame
-        A row for each fit, and a column for each parameter.
-    converged, objective, nobs, rsquared, aic : Series
+    problems : Series
+        For each group whose fit is incomplete, what went wrong.
     """
 
-    def __init__(self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results]) -> None:
-        self.model, self._labels, self._outcomes, self._fit = model, labels, outcomes, fit
-        self.params, self.bse, self.df_inference = (self._by_parameter(part) for part in outcomes[:3])
-        self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:6])
-        self.notes: list[str] = []
-        self._default_ends: dict[float, Array | None] = {}
+    def __init__(
+        self, model: Parametric, labels: pd.Index, outcomes: Outcomes, fit: Callable[[int], Results], covariance: str
+    ) -> None:
+        super().__init__(model, labels, outcomes, fit)
+        #: Fits the groups again and keeps their batches, if the first time did not.
+        self._refit: Callable[[], GroupResults] | None = None
+        faults = {
+            "had fewer rows than parameters": outcomes.nobs < len(model.exog_names),
+            "could not be fitted": np.isnan(outcomes.objective),
+            "did not converge": ~outcomes.converged,
+            "left a parameter undetermined": np.isnan(outcomes.params).any(-1),
+            "left a standard error unknown": np.isnan(outcomes.errors).any(-1),
+        }
+        problems = pd.Series(np.select(list(faults.values()), list(faults), ""), labels)
+        self.problems = problems[problems != ""]
+        found = {fault: names for fault in faults if (names := labels[problems == fault].tolist())}
+        counted = [
+            f"{len(names):,} of {len(labels):,} groups {fault}: {listing(names)}." for fault, names in found.items()
+        ]
+        self.notes = [f"Covariance: {covariance}.", *counted]
+        if found:
+            fault, names = next(iter(found.items()))
+            warn(
+                f"{len(self.problems):,} of {len(labels):,} groups have an incomplete fit; see .problems. "
+                f"{len(names):,} {fault}: {listing(names, 3)}.",
+                EstimationWarning if outcomes.converged.all() else ConvergenceWarning,
+            )
 
     @cached_property
     def _batches(self) -> Batches:
-        return Batches(self._outcomes)
+        if self._refit is None:
+            return Batches(self._outcomes)
+        with quiet():
+            return self._refit()._batches
 
-    def _one_by_one(self, function: Callable[[Results], Any], shape: tuple[int, ...]) -> Array:
-        """Return a function of each fit's full results, for what cannot be done a batch at a time."""
-        values = np.full((len(self), *shape), np.nan)
-        for i in np.flatnonzero(np.isfinite(self._outcomes.objective)).tolist():
-            with quiet():
-                values[i] = function(self._fit(i))
-        return values
-
-    def _method(self, name: str | None) -> IntervalMethod:
-        own = self.model.intervals
-        if name is not None:
-            return intervals.named_method(own, name)
-        if own.name == "wald" or not self._batches.each:
-            return own
-        return intervals.default_method(own, self._batches.each[0].covariance)
-
-    def _ends(self, alpha: float, name: str | None) -> Array | None:
-        """Return the intervals of a method, ``(fits, p, 2)``, for `with_ends`."""
-        method, shape = self._method(name), (self.params.shape[1], 2)
-        if method.name == "wald":
-            return None
-        if not method.takes_batches(self.model.problem):
-            return self._one_by_one(lambda fit: fit.conf_int(alpha, name), shape)
-
-        def ends(covariance: FitCovariance) -> Array:
-            found = method.coefficients(covariance, alpha)
-            return np.full((len(covariance.whitened), *shape), np.nan) if found is None else found
-
-        return self._batches.gather(ends, shape)
+    def _curve(self, purpose: str) -> CurveModel:
+        if self.model.problem.mean.linear:
+            raise InputError(
+                f"{purpose} is for curves, and this model is linear. Its slopes' tests are in .pvalues, and "
+                "fits[label] has the joint tests and the diagnostics."
+            )
+        return cast(CurveModel, self.model)
 
     @cached_property
-    def rsquared(self) -> pd.Series:
-        """Each fit's R-squared."""
-        return pd.Series(self._batches.measure("rsquared"), self._labels)
+    def _flatness(self) -> Array:
+        """Each group's statistic and p-value against a constant."""
+        curve, batches = self._curve("flat_test"), self._batches
+        if not all(batch.covariance.kind.independent for batch in batches.each):
+            raise InputError(
+                "the test against a constant simulates independent rows, so it does not hold with clusters or HAC. "
+                "Average the rows of each cluster, and call fit_by without those options."
+            )
+        estimates = [batch.covariance.estimate for batch in batches.each]
+        if not estimates:
+            return np.full((len(self), 2), np.nan)
+        with serial_blas():
+            outcomes = np.column_stack(flat_test(estimates, curve._least_loss))
+        return batches.spread(np.split(outcomes, np.cumsum([len(one.params) for one in estimates])[:-1]), (2,))
+
+    def flat_test(self, adjust: str = "fdr_bh") -> pd.DataFrame:
+        """Test each group's curve against a constant.
+
+        The statistic is F, but a flat curve has no midpoint or slope, so its law is not. The p-value comes from
+        fitting the curve to flat data on the same designs, with a fixed seed. For least squares those are normal,
+        with the variance that any weights give; for other losses they are the groups' own responses, shuffled.
+
+        Parameters
+        ----------
+        adjust : str
+            A method of statsmodels' ``multipletests``, such as "fdr_bh" or "holm".
+
+        Returns
+        -------
+        DataFrame
+            Columns statistic, pvalue and adjusted. A group that was not fitted is NaN, and is not counted.
+
+        References
+        ----------
+        Davies, R. B. (1987). Hypothesis testing when a nuisance parameter is present only under the alternative.
+        Biometrika 74, 33-43.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> bool((fits.flat_test().adjusted < 0.001).all())
+        True
+        """
+        check_choice("adjustment", adjust, _ADJUSTMENTS)
+        from statsmodels.stats.multitest import multipletests
+
+        table = pd.DataFrame(self._flatness, self._labels, ["statistic", "pvalue"], copy=True).assign(adjusted=np.nan)
+        tested = table["pvalue"].notna().to_numpy()
+        if tested.any():
+            with np.errstate(all="ignore"):
+                table.loc[tested, "adjusted"] = multipletests(table["pvalue"][tested], method=adjust)[1]
+        return table
 
     @cached_property
-    def aic(self) -> pd.Series:
-        """Each fit's value of Akaike's criterion."""
-        return pd.Series(self._batches.measure("aic"), self._labels)
-
-    def _by_parameter(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values.reshape(len(self), -1), self._labels, self.model.labels.copy(), copy=True)
-
-    def _position(self, label: Any) -> int | None:
-        return self._labels.get_loc(label) if label in self._labels else None
-
-    def _find(self, label: Any) -> int:
-        position = self._position(label)
-        if position is None:
-            raise KeyError(f"there is no fit for {label!r}; choose from {listing(self._labels.tolist())}.")
-        return position
-
-    def __getitem__(self, label: Any) -> Results:
-        return self._fit(self._find(label))
-
-    def __contains__(self, label: object) -> bool:
-        return self._position(label) is not None
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._labels.tolist())
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    @property
-    def tvalues(self) -> pd.DataFrame:
-        """The estimates over their standard errors."""
-        return self.params / self.bse
-
-    @property
-    def pvalues(self) -> pd.DataFrame:
-        """Two-sided p-values against zero."""
-        pvalues = f_tail(self.tvalues.to_numpy() ** 2, 1, self._outcomes.df)
-        for i in np.flatnonzero(self._outcomes.inverted).tolist():
-            pvalues[i] = self._fit(i).pvalues
-        return self._by_parameter(pvalues)
-
-    def to_frame(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return the table of ``Results.to_frame``, with a row for each fit and parameter.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the level of the intervals.
-        method : {"wald", "profile"}, optional
-            As in `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-
-        Examples
-        --------
-        >>> data = nlinfer.datasets.load("puromycin")
-        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
-        >>> round(float(fits.to_frame().loc[("treated", "K"), "estimate"]), 3)
-        0.064
-        """
-        index = pd.MultiIndex.from_product([self._labels, self.model.labels.rename("parameter")])
-        params, errors, df = (part.ravel() for part in self._outcomes[:3])
-        bounds = self.model.problem.bounds
-        frame = wald_frame(index, params, errors, df, alpha, None if bounds is None else np.tile(bounds, len(self)))
-        size = len(self.model.labels)
-        for i in np.flatnonzero(self._outcomes.inverted & (method is None)).tolist():
-            frame.iloc[i * size : (i + 1) * size] = self._fit(i).to_frame(alpha).to_numpy()
-        found = self._default_ends if method is None else {}
-        if alpha not in found:
-            found[alpha] = self._ends(alpha, method)
-        return with_ends(frame, found[alpha])
-
-    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return ``1 - alpha`` intervals, in columns 0 and 1.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the level of the intervals.
-        method : {"wald", "profile"}, optional
-            By default, that of each fit's own ``conf_int``: for a curve, the profile.
-
-        Returns
-        -------
-        DataFrame
-
-        Examples
-        --------
-        >>> data = nlinfer.datasets.load("puromycin")
-        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
-        >>> fits.conf_int().shape
-        (4, 2)
-        """
-        return interval_frame(self.to_frame(alpha, method))
-
-    def derive(
-        self,
-        *texts: str | Mapping[str, str],
-        alpha: float = 0.05,
-        method: str | None = None,
-        null: Null = None,
-        **named: str,
-    ) -> pd.DataFrame:
-        """Estimate functions of the parameters in every fit, as ``Results.derive`` does in one.
-
-        Parameters
-        ----------
-        *texts, **named : str
-            The expressions.
-        alpha : float
-            One less the level of the intervals.
-        method : {"delta", "profile"}, optional
-        null : float or dict, optional
-            The value to test against, or some by label.
-
-        Returns
-        -------
-        DataFrame
-            A row for each fit and expression, with the columns of `to_frame`. It is NaN where there is no estimate.
-
-        Examples
-        --------
-        >>> data = nlinfer.datasets.load("puromycin")
-        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
-        >>> fits.derive(efficiency="Vm / K").estimate.round().tolist()
-        [3317.0, 3360.0]
-        """
-        derived, chosen = Derived.read(self.model.labels, texts, named, null), self._method(method)
-        shape = len(derived.texts), len(_COLUMNS)
-        check_fraction("alpha", alpha)
-
-        def table(covariance: FitCovariance) -> Array:
-            return intervals.derived_table(derived, covariance, chosen, alpha).to_numpy()
-
-        if chosen.takes_batches(self.model.problem):
-            values = self._batches.gather(table, shape)
-        else:
-            values = self._one_by_one(lambda fit: table(fit.covariance), shape)
-        index = pd.MultiIndex.from_product([self._labels, pd.Index(list(derived.texts), name="quantity")])
-        return pd.DataFrame(values.reshape(len(index), -1), index, _COLUMNS)
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the report of all the fits.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the level of the intervals.
-
-        Returns
-        -------
-        Summary
-
-        Examples
-        --------
-        >>> data = nlinfer.datasets.load("puromycin")
-        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
-        >>> fits.summary().title
-        'Nonlinear Regression Results by state'
-        """
-        model = self.model
-        facts = {
-            "Dep. Variable": model.endog_names,
-            "Model": type(model).__name__,
-            "No. Observations": model.sample.rows.count,
-            "Rows dropped": model.sample.dropped,
-            "Converged": f"{self.converged.sum():,} of {len(self):,}",
-            **model.facts(),
+    def flags(self) -> pd.DataFrame:
+        """For each curve, whether it is flat, out_of_range, no_plateau, has an outlier, or failed."""
+        model = self._curve("flags")
+        curve, gather = model._dose_response, self._batches.gather
+        beyond = np.zeros(len(self)) if curve is None else gather(lambda fits: screening.out_of_range(fits, curve))
+        flags = {
+            "flat": self._flatness[:, 1] > _FLAT_LEVEL,
+            "out_of_range": beyond == 1,
+            "no_plateau": gather(lambda fits: screening.no_plateau(fits.estimate, curve)) == 1,
+            "outlier": gather(lambda fits: screening.outlier(fits.estimate, model._least_loss)) == 1,
+            "failed": self._labels.isin(self.problems.index),
         }
-        table = self.to_frame(alpha).assign(df=self._outcomes.df.ravel())
-        notes = [*self.notes, *intervals.describe(self._method(None))]
-        return Summary(f"{model.title} Results by {self._labels.name}", facts, table, notes, alpha)
+        return pd.DataFrame(flags, self._labels)
 
-    def __repr__(self) -> str:
-        title = f"{type(self.model).__name__} results by {self._labels.name}: {self.converged.sum():,} of {len(self):,}"
-        return f"{title} converged\n{self.params!r}"
+    def plot(
+        self, x: str | None = None, *, ncols: int = 6, groups: Sequence[Any] | None = None, **options: Any
+    ) -> Figure:
+        """Draw a panel for each group, titled with its label, on one scale of the response.
+
+        Parameters
+        ----------
+        x : str, optional
+            The column on the horizontal axis. A dilution series gets a log axis, unless ``logx=False``.
+        ncols : int
+            The panels in a row.
+        groups : list, optional
+            The labels of the groups to draw, in order. By default all, of which there may be 384.
+        **options
+            Those of ``Results.plot``.
+
+        Returns
+        -------
+        matplotlib Figure
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("puromycin")
+        >>> fits = nlinfer.nls("rate ~ Vm * conc / (K + conc)", data).fit_by("state")
+        >>> len(fits.plot(ncols=2).axes)
+        2
+        """
+        for option in options:
+            check_choice("keyword", option, ("ncols", "groups", "by", "at", "interval", "alpha", "logx", "points"))
+        labels = list(self) if groups is None else list(groups) if pd.api.types.is_list_like(groups) else [groups]
+        if not 0 < len(labels) <= MOST_PANELS:
+            raise InputError(
+                f"a figure holds 1 to {MOST_PANELS} panels, and there are {len(labels):,} groups to draw. "
+                "Choose some, as in plot(groups=list(fits)[:48])."
+            )
+        fitted, positions = np.isfinite(self._outcomes.objective), [self._find(label) for label in labels]
+        with quiet():
+            fits = {str(self._labels[i]): self._fit(i) if fitted[i] else None for i in positions}
+        return plot_panels(fits, x, ncols, options)
 
 
 class QuantileResults(Fits):
