@@ -39,6 +39,29 @@ def _test(function: Callable[..., Any]) -> Rule:
     return Rule(lambda u, v: 1.0 * function(u, v), ("0", "0"))
 
 
+def _voigt_slope(which: int) -> Rule:
+    """Return the slope of SciPy's Voigt profile in one argument, from that of the Faddeeva function w."""
+
+    def slope(x: Any, sd: Any, hwhm: Any) -> Any:
+        position = x + 1j * hwhm
+        z = position / (np.sqrt(2) * sd)
+        w, scale = special.wofz(z), np.sqrt(2 * np.pi) * sd
+        change = 2j / np.sqrt(np.pi) - 2 * z * w
+        # Far out those terms cancel, and w's asymptotic series is the more accurate.
+        far, t = np.abs(z) > _FAR_IN_VOIGT, (sd / position) ** 2
+        if which == 1:
+            series = 2j / np.pi * sd / position**3 * (1 + t * (6 + t * (45 + 420 * t)))
+            return np.where(far, series, -(w + z * change) / (scale * sd)).real
+        series = -1j / np.pi / position**2 * (1 + t * (3 + t * (15 + 105 * t)))
+        along = np.where(far, series, change / (np.sqrt(2) * sd * scale))
+        return along.real if which == 0 else -along.imag
+
+    return Rule(slope, ("0", "0", "0"))  # no second derivative is taken
+
+
+#: Here the series and the exact form of the Voigt profile's slopes both keep about nine digits.
+_FAR_IN_VOIGT = 30
+
 ARITHMETIC = ("+", "-", "*", "/", "neg")
 OPERATORS = {
     "+": Rule(np.add, ("1", "1")),
@@ -87,6 +110,7 @@ FUNCTIONS = {
     "gamma": Rule(special.gamma, ("f * polygamma(0, u)",)),
     "gammaln": Rule(special.gammaln, ("polygamma(0, u)",)),
     "polygamma": Rule(special.polygamma, ("0", "polygamma(u + 1, v)")),
+    "voigt_shape": Rule(special.voigt_profile, tuple(f"voigt_slope{i}(u, v, w)" for i in range(3))),
     "minimum": Rule(np.minimum, ("u <= v", "u > v")),
     "maximum": Rule(np.maximum, ("u >= v", "u < v")),
     "where": Rule(np.where, ("0", "u != 0", "u == 0")),
@@ -94,6 +118,7 @@ FUNCTIONS = {
 
 # "chain" is the product of the chain rule, which `Tape.compile` can take to its limit.
 RULES = {**OPERATORS, **FUNCTIONS, "chain": OPERATORS["*"]}
+RULES |= {f"voigt_slope{i}": _voigt_slope(i) for i in range(3)}
 _INFIX = {"+": "+", "-": "-", "*": "*", "/": "/", "**": "**", "chain": "*"}
 
 

@@ -1,9 +1,9 @@
-"""Means that are nonlinear in their parameters: an expression, its sub-models, or a Python function."""
+"""Means that are nonlinear in their parameters: an expression, or its sub-models."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -12,9 +12,9 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.algebra import ARITHMETIC, Call, Node, calls, degree, differentiate, names, walk
-from nlinfer.core.linalg import EPS, vecmat
+from nlinfer.core.linalg import vecmat
 from nlinfer.core.means import Mean
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, Rows
 from nlinfer.core.threads import stop_if_interrupted
 
 
@@ -23,6 +23,25 @@ class Curve(Mean):
 
     #: Marks parameters in which the curve is jointly affine, so that least squares gives them.
     affine: Array
+
+    @property
+    def separable(self) -> bool:
+        """Whether it can be evaluated on any of the rows, in any order."""
+        return True
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether a row's value depends on the other rows, so that each group needs the curve `on` its own."""
+        return False
+
+    @property
+    def may_jump(self) -> bool:
+        """Whether it may compare a parameter with a column in a way that cannot be read."""
+        return False
+
+    def on(self, rows: Rows) -> Curve:
+        """Return this curve for a fit of other rows."""
+        return self
 
     @cached_property
     def order(self) -> list[int]:
@@ -64,12 +83,15 @@ class Expression(Curve):
     ----------
     positive : tuple of Node
         What should be positive, where several labellings fit equally.
+    exchanges : tuple of tuple of (Node, Node)
+        Known symmetries: the curve is the same if the first part of each pair takes the value of the second.
     """
 
     tree: Node
     parameters: tuple[str, ...]
     columns: tuple[str, ...]
     positive: tuple[Node, ...] = ()
+    exchanges: tuple[tuple[tuple[Node, Node], ...], ...] = ()
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -111,7 +133,10 @@ class Expression(Curve):
         """Return as `slopes` does, from `arguments` in which a parameter may differ from row to row."""
         key = self.tree, self.parameters + self.columns, tuple(self.parameters[j] for j in which)
         stop_if_interrupted()
-        eta, jacobian = np.empty(shape), np.empty((shape[0], len(which), shape[1]))
+        # The results follow the columns' layout in memory.
+        last = arguments[-1]
+        layout: Any = "F" if np.shape(last) == shape and last.strides[0] < last.strides[1] else "C"
+        eta, jacobian = np.empty(shape, order=layout), np.empty((shape[0], len(which), shape[1]), order=layout)
         with np.errstate(all="ignore"):
             eta[:], *slopes = differentiate(*key)(*arguments)
             for j, slope in enumerate(slopes):
@@ -169,59 +194,3 @@ class Submodels(Mean):
         for j, (rows, place) in enumerate(zip(self.designs, self.places, strict=True)):
             np.multiply(slopes[:, j, None], 1 if rows is None else block.x[..., rows, :], out=jacobian[:, place])
         return eta, jacobian
-
-
-@dataclass(frozen=True)
-class Function(Curve):
-    """A Python function of the design, ``(k, m)``, and one vector of parameters, differentiated numerically."""
-
-    function: Callable[[Array, Array], Array]
-    affine: Array
-
-    @property
-    def size(self) -> int:  # type: ignore[override]
-        return len(self.affine)
-
-    @property
-    def accuracy(self) -> float:
-        return 1e-9
-
-    def slopes(self, params: Array, x: Array, which: Sequence[int]) -> tuple[Array, Array]:
-        eta, jacobian = np.empty((len(params), x.shape[-1])), np.zeros((len(params), len(which), x.shape[-1]))
-        with np.errstate(all="ignore"):
-            for i, point in enumerate(params):
-                stop_if_interrupted()
-                own = x if x.ndim == 2 else x[i]
-                eta[i] = self.function(own, point)
-                for k, j in enumerate(which if np.isfinite(eta[i].sum()) else ()):
-                    jacobian[i, k] = self._slope(own, point, j, eta[i])
-        return eta, np.where(np.isfinite(jacobian), jacobian, 0)
-
-    def _slope(self, x: Array, point: Array, j: int, centre: Array) -> Array:
-        """Differentiate to fourth order, with a step suited to the curve and not to the parameter's size or units."""
-
-        def change(step: float) -> Array:
-            stop_if_interrupted()
-            moved = point.copy()
-            moved[j] += step
-            return self.function(x, moved) - centre
-
-        step, height, shrunk = 1e-4 * (abs(point[j]) or 1), np.abs(centre).max(), False
-        for _ in range(12):
-            step = (point[j] + step) - point[j]
-            up, down = change(step), change(-step)
-            rise, bend = np.abs(up - down).max(), np.abs(up + down).max()
-            if not np.isfinite(rise) and shrunk:  # at the edge of the function's domain
-                return np.where(np.isfinite(up), up, -down) / step
-            if not bend <= 1e-3 * rise + 100 * EPS * height and step > 1e-12 * abs(point[j]):
-                factor, shrunk = float(np.fmax(2e-4 * rise / bend, 1e-3)), True
-            elif rise < 1e-5 * height and bend <= 1e-5 * rise + 100 * EPS * height and not shrunk:
-                factor = min(1e-4 * height / rise, 1e4)
-            else:
-                break
-            step, last = step * factor, step
-        else:
-            step = last
-        if self.affine[j]:
-            return (up - down) / (2 * step)
-        return (8 * (change(step / 2) - change(-step / 2)) - (up - down)) / (6 * step)

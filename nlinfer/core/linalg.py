@@ -11,6 +11,8 @@ from nlinfer.core import Array
 EPS = float(np.finfo(float).eps)
 #: A residual this small beside its response is the rounding of a fit that passes through the row.
 INTERPOLATED = 1e-11
+#: A pivot below this fraction of its column's sum of squares is rounding.
+_LEAST_PIVOT = 50 * EPS
 
 
 def times(a: Array | None, b: Array | None) -> Array | None:
@@ -38,6 +40,11 @@ def diagonal(matrix: Array) -> Array:
     return matrix.diagonal(axis1=-2, axis2=-1)
 
 
+def batch_innermost(array: Array) -> bool:
+    """Whether members lie side by side in memory, so that one loop over them beats a BLAS call for each."""
+    return array.ndim == 3 and len(array) > 1 and array.strides[0] == array.itemsize and array[0].size > 1
+
+
 def matvec(matrix: Array, vector: Array) -> Array:
     """Return ``matrix @ vector`` for each member; the batch may share one matrix."""
     return vecmat(vector, matrix.swapaxes(-1, -2))
@@ -47,6 +54,8 @@ def vecmat(vector: Array, matrix: Array) -> Array:
     """Return ``vector @ matrix`` for each member; the batch may share one matrix."""
     if matrix.ndim == 3 and len(matrix) == 1 and vector.ndim == 2:
         matrix = matrix[0]
+    if batch_innermost(matrix):
+        return np.einsum("...i,...ij->...j", vector, matrix)
     return np.dot(vector, matrix) if matrix.ndim == 2 else (vector[..., None, :] @ matrix)[..., 0, :]
 
 
@@ -60,6 +69,8 @@ def gram(x: Array, weights: Array | None = None) -> Array:
     scaled = scale_rows(x, weights)
     if scaled.ndim == 3 and len(scaled) == 1:  # matmul holds the interpreter's lock while it fills a small matrix
         return np.dot(scaled[0], x.reshape(x.shape[-2:]).T)[None]
+    if batch_innermost(scaled):
+        return np.einsum("...im,...jm->...ij", scaled, x)
     return np.dot(scaled, x.T) if scaled.ndim == 2 else scaled @ transpose(x)
 
 
@@ -112,6 +123,29 @@ def whiten(matrix: Array) -> Array:
 def inverse(matrix: Array) -> Array:
     """Invert positive semi-definite members, leaving out dependent columns."""
     return gram(transpose(whiten(matrix)))
+
+
+def eliminate(matrix: Array, vector: Array) -> Array:
+    """Solve positive semi-definite systems by Gaussian elimination, with zero for a dependent column's unknown.
+
+    It keeps fewer digits than `whiten` where columns are nearly dependent, and is quicker for many small systems.
+    """
+    size = vector.shape[-1]
+    table = np.empty((size, size + 1, len(vector)))
+    table[:, :size], table[:, size] = matrix.transpose(1, 2, 0), vector.T
+    least = _LEAST_PIVOT * diagonal(matrix).T
+    for j in range(size):
+        pivot = table[j, j]
+        row = table[j, j + 1 :] / np.where(pivot > least[j], pivot, np.inf)
+        table[:, j + 1 :] -= table[:, j, None] * row
+        table[j, j + 1 :] = row
+    return table[:, size].T
+
+
+def length(vectors: Array) -> Array:
+    """Return Euclidean lengths along the last axis, even where their squares do not fit in a float."""
+    largest = np.abs(vectors).max(-1, keepdims=True, initial=np.finfo(float).tiny)
+    return largest[..., 0] * np.sqrt(dot(vectors / largest, vectors / largest))
 
 
 def qr_factor(matrix: Array) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.curves import Curve
 from nlinfer.core.linalg import (
     diagonal,
     inflation,
@@ -27,6 +28,31 @@ from nlinfer.core.rows import Block, Rows
 _MOST_INFLATION = 1e6
 #: An inexact step still leads to the exact optimum, so for steps the Gram matrix serves up to here.
 STEP_INFLATION = 1e10
+#: A curve's parameter beyond this size, or its reciprocal, gets units of its own, so that its slope can be squared.
+_EXTREME = 1e80
+
+
+@dataclass(frozen=True)
+class _Rescaled(Mean):
+    """A mean whose parameters are measured in other `units`, ``(p,)`` or ``(batch, p)``."""
+
+    mean: Mean
+    units: Array
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.mean.size
+
+    @property
+    def accuracy(self) -> float:
+        return self.mean.accuracy
+
+    def value(self, params: Array, block: Block) -> Array:
+        return self.mean.value(params * self.units, block)
+
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
+        eta, jacobian = self.mean.value_and_jacobian(params * self.units, block)
+        return eta, jacobian * self.units[..., None]
 
 
 @dataclass(frozen=True)
@@ -61,7 +87,27 @@ class Problem:
 
     def members(self, index: slice | Array) -> Problem:
         """Select members of the batch."""
-        return replace(self, loss=self.loss.members(index), rows=self.rows.members(index))
+        mean = self.mean
+        if isinstance(mean, _Rescaled) and mean.units.ndim > 1:
+            mean = replace(mean, units=mean.units[index])
+        return replace(self, mean=mean, loss=self.loss.members(index), rows=self.rows.members(index))
+
+    def on(self, rows: Rows) -> Problem:
+        """Return the problem of fitting other rows, such as a group's."""
+        return replace(self, mean=self.mean.on(rows) if isinstance(self.mean, Curve) else self.mean, rows=rows)
+
+    def extreme_units(self, params: Array) -> Array | None:
+        """Return a power of two for each extreme parameter of a curve, and one for the others; None if all are ones."""
+        exponents = np.frexp(params)[1]
+        extreme = np.abs(exponents) > np.log2(_EXTREME)
+        if self.mean.linear or isinstance(self.mean, _Rescaled) or not extreme.any():
+            return None
+        return np.ldexp(1.0, (exponents - 1) * extreme)
+
+    def rescaled(self, units: Array) -> Problem:
+        """Return this problem in the parameters divided by `units`; only without bounds may members' differ."""
+        bounds = None if self.bounds is None else self.bounds / units
+        return replace(self, mean=_Rescaled(self.mean, units), bounds=bounds)
 
     def pin(self, which: Array | int, values: Array | float) -> Problem:
         """Hold some parameters at given values."""
@@ -132,12 +178,20 @@ class Problem:
 
     def identified(self, params: Array, matrix: Array | None = None) -> tuple[Array, Array, Array]:
         """Return the `factor` of J'WJ over the free parameters, with rounding cleared, and the columns' lengths."""
+        units = self.extreme_units(params)
+        if units is not None:
+            # Of the bounds only the pins count here, and they are the same in any units.
+            whitener, null, norms = replace(self, mean=_Rescaled(self.mean, units)).identified(params / units)
+            with np.errstate(all="ignore"):
+                return whitener * units[:, None], null * units[:, None], norms / units
         matrix = self.derivatives(params)[2] if matrix is None else matrix
         whitener, null = self.factor(params, matrix, free=None if self.bounds is None else self.free)
         norms = np.sqrt(diagonal(matrix))
         if null.any():
             parts = np.abs(null) * norms[:, None]
-            null = np.where(parts < _MOST_INFLATION * self.mean.accuracy * parts.max(-1, keepdims=True), 0, null)
+            rounding = parts < _MOST_INFLATION * self.mean.accuracy * parts.max(-1, keepdims=True)
+            # A dependent column is unidentified however little it matters, since it is left out of the whitener.
+            null = np.where(rounding & ~np.eye(self.mean.size, dtype=bool), 0, null)
         return whitener, null, norms
 
     def triangle(self, params: Array, weight: Weight = "information") -> Array:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.curves import Curve
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import LocalRows, Rows
 from nlinfer.core.threads import parallel_map, progress, serial_blas
@@ -22,14 +24,31 @@ from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.solvers.methods import SolverOptions
 
+#: Padding that multiplies the rows by no more than this is not worth another batch.
+_SLIGHT_PADDING = 1.5
 
-def _batches(counts: Array) -> Iterator[Array]:
+
+class Said(NamedTuple):
+    """What the batches had to say: the names of their covariances, and remarks on their fits."""
+
+    covariances: frozenset[str] = frozenset()
+    remarks: frozenset[str] = frozenset()
+
+    @classmethod
+    def join(cls, parts: Iterable[Said]) -> Said:
+        """Say each thing once."""
+        return cls._make(frozenset().union(*field) for field in zip(*parts, strict=True))
+
+
+def _batches(counts: Array, alone: bool) -> Iterator[Array]:
     """Yield groups of similar size, so that padding at most doubles their rows."""
     order = np.argsort(-counts, kind="stable")
     while len(order):
         largest = counts[order[0]]
-        room = max(thresholds.BATCH_ROWS // largest, 1) if largest < thresholds.LONE_GROUP_ROWS else 1
-        length = min(room, np.count_nonzero(2 * counts[order] >= largest))
+        room = max(thresholds.BATCH_ROWS // largest, 1) if largest < thresholds.LONE_GROUP_ROWS and not alone else 1
+        # A few short groups cost less as padding than as a batch of their own.
+        few_short = len(order) * largest <= _SLIGHT_PADDING * counts[order].sum()
+        length = min(room, len(order) if few_short else np.count_nonzero(2 * counts[order] >= largest))
         yield order[:length]
         order = order[length:]
 
@@ -64,34 +83,39 @@ class GroupFitter:
     options: SolverOptions
     covariance: CovarianceType
 
-    def fit(self, rows: Rows) -> tuple[Outcomes, set[str]]:
+    def fit(self, rows: Rows) -> tuple[Outcomes, Said]:
         """Fit the members of a batch, and name their covariance. A failure is traced to its member by halving."""
-        sizes, problem = rows.sizes, replace(self.model.problem, rows=rows)
+        sizes, problem = rows.sizes, self.model.problem.on(rows)
         blank = np.full((len(sizes), problem.mean.size), np.nan)
         failed = Outcomes(blank, blank, blank, np.zeros(len(sizes), bool), blank[:, 0], sizes)
         if sizes.max() < problem.mean.size:
-            return failed, set()
+            return failed, Said()
         try:
-            found = self.covariance.of(self.model._estimate(problem, self.start_params, self.options).estimate)
+            estimate, remarks = self.model._estimate(problem, self.start_params, self.options)
+            found = self.covariance.of(estimate)
         except (DataError, np.linalg.LinAlgError):
             if len(sizes) == 1:
-                return failed, set()
+                return failed, Said()
             (first, names), (second, more) = (
                 self.fit(rows.members(i)) for i in np.array_split(np.arange(len(sizes)), 2)
             )
-            return Outcomes.join([first, second]), names | more
+            return Outcomes.join([first, second]), Said.join([names, more])
         outcomes = Outcomes.of(found)
         outcomes = outcomes._replace(nobs=sizes)
         place = np.arange(len(sizes)) + len(sizes) * (sizes < problem.mean.size)
-        return Outcomes.join([outcomes, failed], place), {found.description.partition(",")[0]}
+        # The notes of a group that was fitted alone speak of that one fit, and are left to its own results.
+        said = Said(frozenset([found.description.partition(",")[0]]), frozenset(remarks if len(sizes) > 1 else ()))
+        return Outcomes.join([outcomes, failed], place), said
 
-    def fit_all(self, rows: LocalRows, codes: Array) -> tuple[Outcomes, set[str]]:
+    def fit_all(self, rows: LocalRows, codes: Array) -> tuple[Outcomes, Said]:
         """Fit the groups 0..G-1 of rows in memory."""
         order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
-        starts, batches = counts.cumsum() - counts, list(_batches(counts))
+        mean = self.model.problem.mean
+        alone = isinstance(mean, Curve) and mean.needs_all_rows
+        starts, batches = counts.cumsum() - counts, list(_batches(counts, alone))
         found = parallel_map(lambda batch: self.fit(_stack(rows, order, starts[batch], counts[batch])), batches)
         parts, names = zip(*progress(found, len(batches), "fit_by"), strict=True)
-        return Outcomes.join(parts, np.argsort(np.concatenate(batches))), set().union(*names)
+        return Outcomes.join(parts, np.argsort(np.concatenate(batches))), Said.join(names)
 
 
 def _fit_one(
@@ -120,7 +144,8 @@ def fit_by(
     order = labels.argsort() if len(batches) > 1 else slice(None)
     outcomes = Outcomes.join([part for _, (part, _) in batches], order)
     labels = labels[order].rename(labels.name or "group")
-    names = sorted(set().union(*(names for _, (_, names) in batches)))
-    return GroupResults(
-        model, labels, outcomes, partial(_fit_one, fitter, by, errors, labels, outcomes), "; ".join(names)
-    )
+    said = Said.join(said for _, (_, said) in batches)
+    fit_one = partial(_fit_one, fitter, by, errors, labels, outcomes)
+    fits = GroupResults(model, labels, outcomes, fit_one, "; ".join(sorted(said.covariances)))
+    fits.notes += sorted(said.remarks)
+    return fits

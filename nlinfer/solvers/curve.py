@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.curves import Expression, Submodels
-from nlinfer.core.linalg import diagonal, dot, gram, inflation, weigh, whiten
+from nlinfer.core.curves import Curve
+from nlinfer.core.linalg import INTERPOLATED, diagonal, dot, gram, inflation, matvec, weigh, whiten
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, concatenate, row_weights, thin
 from nlinfer.families.quantile import Quantile
+from nlinfer.solvers.change_points import locate
 from nlinfer.solvers.loop import Solution, merge
+from nlinfer.solvers.smooth.kinks import may_be_kinked, settle
 from nlinfer.solvers.solve import solve
 from nlinfer.solvers.starts.find import find_start
+from nlinfer.solvers.starts.variable_projection import VariableProjection
 
 #: The fraction of a second search's rows that are those which the fit misses most.
 _MISSED_FRACTION = 0.025
@@ -22,65 +26,158 @@ _MISSED_FRACTION = 0.025
 _PATIENCE = 300
 #: The iterations for a refit from close by.
 _REFIT_ITERATIONS = 100
-#: A corner is a minimum if moving it by this fraction, either way, does not lower the loss.
-_CORNER_NUDGE = 1e-7
 #: A fit that leaves more than this fraction of the variance may have missed the feature that it is for.
 _MOST_UNEXPLAINED = 0.7
 #: A parameter that would have to change by this factor to matter, or that is this collinear, is saturated.
 _SATURATED = 1e6
+#: A searched fit is polished for this many iterations in turn, and examined in between.
+_STAGES = (60, 240, 700)
+#: The iterations that polish a screen, and the steps of variable projection for its real curves that need more.
+_SCREEN_ITERATIONS, _VALLEY_STEPS = 9, 30
+#: Of logistic curves fitted to ten rows of pure noise, about 99.5% have an F against a constant below this.
+_NOISE_F = 12
+#: The search leaves a minimum's full step well below this fraction of the residuals' length.
+_STATIONARY = 0.01
 #: Losses within this fraction of each other are the same optimum.
 _SAME_LOSS = 1e-6
 
 
-def _corners(problem: Problem) -> Array:
-    mean = problem.mean
-    if isinstance(mean, Submodels):
-        return mean.curve.corners.repeat([at.stop - at.start for at in mean.places])
-    return mean.corners if isinstance(mean, Expression) else np.zeros(mean.size, bool)
-
-
-def _settle_corner(problem: Problem, solution: Solution, corners: Array) -> Solution:
-    """Finish one fit whose corner sits on a row, where the loss has a minimum but no zero slope."""
-    for pinned in [*np.flatnonzero(corners)[:, None], np.flatnonzero(corners)]:
-        end = solve(problem.pin(pinned, solution.params[0, pinned]), solution.params, _REFIT_ITERATIONS)
-        moves = np.eye(len(corners))[pinned] * _CORNER_NUDGE * np.abs(end.params)
-        around = problem.value(problem.clip(end.params + np.concatenate([moves, -moves])))
-        if end.converged[0] and not (around < end.value * (1 - 1e-12)).any():
-            return replace(end, history=solution.history + end.history[1:], information=None)
-        if end.value[0] < solution.value[0]:
-            solution = solve(problem, end.params, _REFIT_ITERATIONS)
-            if solution.converged[0]:
-                break
+def _settled(problem: Problem, solution: Solution, maxiter: int | None) -> Solution:
+    """Finish the members that stopped at a kink of the loss."""
+    if isinstance(problem.loss, Quantile):
+        return solution
+    stopped = np.flatnonzero(~solution.converged & np.isfinite(solution.value) & (solution.iterations != maxiter))
+    if not len(stopped):
+        return solution
+    for i in stopped[may_be_kinked(problem.members(stopped), solution.params[stopped])]:
+        index = np.array([i])
+        part, own = problem.members(index), solution if len(solution.params) == 1 else solution.members(index)
+        solution = merge(solution, index, settle(part, own), np.ones(1, bool))
     return solution
 
 
 def polish(problem: Problem, start: Array, maxiter: int | None = None, tol: float | None = None) -> Solution:
-    """Fit locally, as `solve` does, and also to an optimum at a corner of the curve."""
-    solution = solve(problem, start, maxiter, tol)
-    if solution.converged.all() or isinstance(problem.loss, Quantile) or not (corners := _corners(problem)).any():
-        return solution
-    for i in np.flatnonzero(~solution.converged & np.isfinite(solution.value) & (solution.iterations != maxiter)):
-        index = np.array([i])
-        own = solution.members(index)
-        solution = merge(solution, index, _settle_corner(problem.members(index), own, corners), np.ones(1, bool))
-    return solution
+    """Fit locally, as `solve` does, and also to an optimum at a corner of the curve or a squared parameter's zero."""
+    return _settled(problem, solve(problem, start, maxiter, tol), maxiter)
+
+
+class Health(NamedTuple):
+    """Marks for each fit of a batch.
+
+    Attributes
+    ----------
+    saturated : ndarray of bool
+        Some parameter has ceased to matter, alone or together with others.
+    flat : ndarray of bool
+        The curve explains little.
+    noise : ndarray of bool
+        It explains no more than a curve fitted to noise might.
+    stationary : ndarray of bool
+        A Gauss-Newton step promises next to nothing.
+    """
+
+    saturated: Array
+    flat: Array
+    noise: Array
+    stationary: Array
 
 
 @np.errstate(all="ignore")
-def _doubtful(problem: Problem, solution: Solution) -> Array:
-    """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
-    block, params = thin(problem.rows, thresholds.SEARCH_ROWS[0]), solution.params
+def health(problem: Problem, params: Array) -> Health:
+    """Examine fits on a sample of their rows."""
+    block = thin(problem.rows, _search_sizes(problem)[0])
     y, weights = problem.loss.stand_in(block).block.y, row_weights(block)
     eta, jacobian = problem.mean.value_and_jacobian(params, block)
     fractions = weights / weights.sum(-1, keepdims=True)
     variance = dot((y - dot(y, fractions)[..., None]) ** 2, fractions)
     misfit = dot((y - eta) ** 2, fractions)
-    matrix = gram(jacobian, fractions)
+    jacobian = jacobian * np.where(params == 0, 1, params)[..., None]
+    matrix, gradient = gram(jacobian, fractions), matvec(jacobian, fractions * (y - eta))
     whitener = whiten(matrix)
-    faint = (diagonal(matrix) * (_SATURATED * params) ** 2 < misfit[:, None]) & (params != 0)
+    faint = (diagonal(matrix) * _SATURATED**2 < misfit[:, None]) & (params != 0)
     lost = (((diagonal(whitener) == 0) | faint) & problem.free).any(-1)
     collinear = inflation(whitener, matrix) > _SATURATED**2
-    return ~solution.converged | lost | collinear | ~(misfit < _MOST_UNEXPLAINED * variance)
+    if problem.bounds is not None:
+        inside = (params > problem.bounds[0]) & (params < problem.bounds[1])
+        whitener = whiten(matrix * (inside[:, None] & inside[..., None]))
+    step = matvec(whitener, gradient)
+    spare = np.count_nonzero(weights, axis=-1) - problem.mean.size
+    noise = (variance - misfit) * spare < _NOISE_F * max(problem.mean.size - 1, 1) * misfit
+    stationary = dot(step, step) <= _STATIONARY**2 * misfit + INTERPOLATED**2 * variance
+    return Health(lost | collinear, ~(misfit < _MOST_UNEXPLAINED * variance), noise, stationary)
+
+
+def _doubtful(problem: Problem, solution: Solution) -> Array:
+    """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
+    state = health(problem, solution.params)
+    return ~solution.converged | state.saturated | state.flat
+
+
+def _search_sizes(problem: Problem) -> tuple[int, ...]:
+    """Return the rows that each search sees in turn."""
+    if isinstance(problem.mean, Curve) and not problem.mean.separable:
+        return (problem.rows.count,)
+    sizes = thresholds.SEARCH_ROWS
+    return sizes if problem.rows.count > sizes[0] else sizes[:1]
+
+
+def _descend(problem: Problem, solution: Solution, index: Array, maxiter: int, tol: float | None) -> Solution:
+    """Take the members `index` of a solution up to `maxiter` iterations further."""
+    if not len(index):
+        return solution
+    later = solve(problem.members(index), solution.params[index], maxiter, tol)
+    later = replace(
+        later, iterations=later.iterations + solution.iterations[index], history=solution.history[:-1] + later.history
+    )
+    return replace(merge(solution, index, later, np.ones(len(index), bool)), method=later.method)
+
+
+def _finish_screen(problem: Problem, curve: Curve, start: Array, tol: float | None) -> Solution:
+    """Polish many least-squares fits, of which those to mere noise mostly have no minimum.
+
+    The search has minimised this very loss, so where it ended on a slope, no minimum is nearby.
+    """
+    batch, state = len(start), health(problem, start)
+    solution = Solution(start.copy(), problem.value(start), np.zeros(batch, bool), np.zeros(batch, int))
+    solution = _descend(problem, solution, np.flatnonzero(state.stationary), _SCREEN_ITERATIONS, tol)
+    index = np.flatnonzero(~solution.converged & ~state.noise & np.isfinite(solution.value))
+    if not len(index):
+        return solution
+    # Variable projection follows a curved valley in a few steps, where Levenberg-Marquardt takes hundreds.
+    part = problem.members(index)
+    with np.errstate(all="ignore"):
+        projection = VariableProjection(curve, part.rows.whole(), problem.bounds)
+        solution.params[index] = projection.run(solution.params[index], _VALLEY_STEPS)[0]
+    solution.value[index], state = part.value(solution.params[index]), health(part, solution.params[index])
+    return _descend(problem, solution, index[state.stationary], _STAGES[0], tol)
+
+
+def _finish_in_stages(problem: Problem, start: Array, tol: float | None) -> Solution:
+    """Polish fits for as long as all their parameters matter."""
+    solution = solve(problem, start, _STAGES[0], tol)
+    for limit in _STAGES[1:]:
+        index = np.flatnonzero(~solution.converged & np.isfinite(solution.value))
+        if len(index):
+            running_off = health(problem.members(index), solution.params[index]).saturated
+            solution = _descend(problem, solution, index[~running_off], limit, tol)
+    return solution
+
+
+def _finish(problem: Problem, start: Array, maxiter: int | None, tol: float | None) -> Solution:
+    """Polish what a search found. A parameter that is running off to infinity is not chased."""
+    if maxiter is not None:
+        return polish(problem, start, maxiter, tol)
+    mean, all_seen = problem.mean, problem.rows.count <= thresholds.SEARCH_ROWS[0]
+    many = len(start) >= thresholds.SHARED_SEARCH_GROUPS
+    if many and all_seen and problem.loss.quadratic and isinstance(mean, Curve):
+        solution = _finish_screen(problem, mean, start, tol)
+    else:
+        solution = _finish_in_stages(problem, start, tol)
+    solution = _settled(problem, solution, None)
+    if problem.rows.count > thresholds.SEARCH_ROWS[-1] and solution.converged.all():
+        return solution
+    # A solver's last value may be a forecast, which a curve that is nearly rounding noise does not bear out.
+    return replace(solution, value=problem.value(solution.params))
 
 
 def _with_missed_rows(problem: Problem, params: Array, size: int) -> Problem:
@@ -117,11 +214,10 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
     """
     batch = len(guess)
     searched, other = np.zeros(batch, bool), np.full(guess.shape, np.nan)
-    sizes: tuple[int, ...] = thresholds.SEARCH_ROWS
-    sizes = sizes if problem.rows.count > sizes[0] else sizes[:1]
+    sizes = _search_sizes(problem)
     if np.isnan(guess).any():
         start, other = find_start(problem, guess, sizes[0])
-        solution, searched, sizes = polish(problem, start, maxiter, tol), ~searched, sizes[1:]
+        solution, searched, sizes = _finish(problem, start, maxiter, tol), ~searched, sizes[1:]
     else:
         solution = polish(problem, guess, _PATIENCE if maxiter is None else maxiter, tol)
     for size in sizes:
@@ -135,10 +231,10 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
         start, rival = find_start(searched_on, guess[index], size)
         if sampled and solution.converged[0] and not _promises(searched_on, start, solution.params):
             continue
-        found, before = polish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
+        found, before = _finish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
         better = found.value < before * np.where(
             found.converged & ~solution.converged[index], 1 + _SAME_LOSS, 1 - _SAME_LOSS
         )
         solution = merge(solution, index, found, better)
         searched[index[better]], other[index[better]] = True, rival[better]
-    return solution, searched, other
+    return solution if maxiter == 0 else locate(problem, solution, tol), searched, other

@@ -77,9 +77,19 @@ def solve(
         params = problem.clip(np.zeros((_batch(problem, start), problem.mean.size)))
         value = problem.value(params)
         return Solution(params, value, np.isfinite(value), np.zeros(len(params), int), method=name)
+    if start is not None and (units := problem.extreme_units(problem.clip(start))) is not None:
+        if problem.bounds is not None or len(units) == 1:  # members share their bounds
+            units = np.sort(units, 0)[len(units) // 2]
+        return _in_units(solve(problem.rescaled(units), start / units, maxiter, tol), units)
     if maxiter is None:
         maxiter = _LINEAR_ITERATIONS if problem.mean.linear else _CURVE_ITERATIONS
     return replace(descend(problem, start, maxiter, TOLERANCE if tol is None else tol), method=name)
+
+
+def _in_units(solution: Solution, units: Array) -> Solution:
+    """Return the solution of a problem from that of its `rescaled` form."""
+    history = [(value, params * units) for value, params in solution.history]
+    return replace(solution, params=solution.params * units, history=history, information=None, model={})
 
 
 def _batch(problem: Problem, start: Array | None) -> int:

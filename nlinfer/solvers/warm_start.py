@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.curves import Curve
 from nlinfer.core.linalg import diagonal, dot, gram, matvec, median_size, times, vecmat, weigh, whiten
 from nlinfer.core.problem import Problem
 from nlinfer.families.robust import NORMAL_MEDIAN
@@ -79,7 +80,7 @@ def warm_start(
 ) -> Array | None:
     """Return a start from the fit of a sample, if the rows are many and the sample is a fair guide."""
     size, linear = _sample_size(problem), problem.mean.linear
-    if size is None:
+    if size is None or (isinstance(problem.mean, Curve) and problem.mean.needs_all_rows):
         return None
     sample = replace(problem, rows=problem.rows.sample(size))
     warm = solve(sample, start, min(maxiter, _LINEAR_ITERATIONS if linear else _CURVE_ITERATIONS), _SAMPLE_TOLERANCE)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from nlinfer.core.algebra import FUNCTIONS, Node, calls, names, substitute, template
+from nlinfer.core.algebra import FUNCTIONS, Call, Node, calls, names, substitute, template
 from nlinfer.core.curves import Expression
 from nlinfer.data.frame import unknown_name
 from nlinfer.errors import DataWarning, FormulaError, InputError, listing, warn
-from nlinfer.formula.expressions.named_curves import CURVES
+from nlinfer.formula.expressions.named_curves import CURVES, SYMMETRIES
 from nlinfer.formula.expressions.syntax import read_expression, substitute_curves, with_constants
 from nlinfer.formula.linear.design import Design
 from nlinfer.formula.linear.factors import Factor
@@ -35,13 +35,29 @@ def _split(text: str) -> tuple[str, str]:
     return match[1].strip(), match[2].strip()
 
 
+def _arguments(call: Call) -> dict[str, Node]:
+    return dict(zip(CURVES[call.op].arguments, map(substitute_curves, call.args), strict=True))
+
+
 def _positive(written: Node, parameters: tuple[str, ...]) -> tuple[Node, ...]:
     """Return what the named curves in an expression prefer to be positive."""
     found = []
     for call in calls(written, *CURVES):
-        values = dict(zip(CURVES[call.op].arguments, map(substitute_curves, call.args), strict=True))
-        found += [substitute(template(text), values) for text in CURVES[call.op].positive]
-    return tuple(node for node in found if set(names(node)) <= set(parameters))
+        found += [substitute(template(text), _arguments(call)) for text in CURVES[call.op].positive]
+    return tuple(node for node in found if set(names(node)) & set(parameters))
+
+
+def _exchanges(written: Node, parameters: tuple[str, ...]) -> tuple[tuple[tuple[Node, Node], ...], ...]:
+    """Return the named curves' symmetries that a swap of parameters would miss, as an argument is an expression."""
+    found = []
+    for call in calls(written, *SYMMETRIES):
+        values, changes = _arguments(call), SYMMETRIES[call.op]
+        if any(isinstance(values[name], Call) for name in changes):
+            fitted = [name for name, node in values.items() if set(names(node)) & set(parameters)]
+            found.append(
+                tuple((values[name], substitute(template(changes.get(name, name)), values)) for name in fitted)
+            )
+    return tuple(pairs for pairs in found if pairs)
 
 
 @lru_cache(maxsize=256)
@@ -49,7 +65,8 @@ def _read(text: str, columns: tuple[str, ...], fixed: tuple[tuple[str, float], .
     written = read_expression(text)
     tree = substitute(with_constants(written, columns), dict(fixed))
     parameters = tuple(name for name in names(tree) if name not in columns)
-    return Reading(written, Expression(substitute_curves(tree), parameters, columns, _positive(tree, parameters)))
+    labelling = _positive(tree, parameters), _exchanges(tree, parameters)
+    return Reading(written, Expression(substitute_curves(tree), parameters, columns, *labelling))
 
 
 @dataclass
@@ -84,6 +101,13 @@ class CurveFormula:
             raise FormulaError(
                 f"the curve must have 1 to {MAX_PARAMETERS} parameters to fit, and has {len(parameters)}. "
                 "A parameter is a name that is neither a column nor fixed."
+            )
+        bases = [call.args[0] for call in calls(self.reading.written, "**")]
+        if "e" in bases and "e" in parameters and "e" not in self.declared:
+            warn(
+                "'e' is the base of a power, and is fitted as a parameter like any other name. For Euler's number "
+                "write exp(x) in place of e**x; if a parameter was meant, rename it or give it a start.",
+                DataWarning,
             )
         # Quoted, a column is a factor apart from the same column in a sub-model, which may treat it as labels.
         factors = {f"`{name}`": Factor(name, name, columns, {}, numeric=True) for name in used}

@@ -7,13 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.curves import Curve, Submodels
+from nlinfer.core.curves import Curve, Expression, Submodels
 from nlinfer.core.linalg import times
+from nlinfer.core.loss import Loss
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, thin
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.solvers.solve import solve
-from nlinfer.solvers.starts.multistart import search
+from nlinfer.solvers.starts import shared
+from nlinfer.solvers.starts.frequencies import lowest_aliases
+from nlinfer.solvers.starts.multistart import search, stand_in
+from nlinfer.solvers.starts.peaks import one_signed
 from nlinfer.solvers.starts.symmetries import relabel
 
 #: A column of a sub-model with no more values than this is a factor's, and the most cells that get a search each.
@@ -22,6 +26,9 @@ _MOST_LEVELS, _MAX_CELLS = 12, 100
 _PILOT_FACTOR = 16
 #: That comparison needs only rough fits, and takes losses within the last fraction for equal.
 _ITERATIONS, _TOLERANCE, _SAME_LOSS = 40, 1e-4, 1e-7
+#: Fits within this much in chi-square count as equal, when one is the more sensible. It is Akaike's price for a
+#: parameter.
+_EQUAL_FIT = 2
 #: The fractions of the way to their average by which responses are moved in turn, until a fit of them is valid.
 _FLATTENINGS = (0.01, 0.1, 0.3, 0.6, 0.9)
 
@@ -38,9 +45,45 @@ def lift(mean: Submodels, x: Array, values: Array) -> Array:
     return np.concatenate(parts)
 
 
+def _slack(value: Array, rows: Array, size: int) -> Array:
+    """Return the rise in a summed loss within which another fit counts as equal."""
+    return _EQUAL_FIT * value / np.maximum(rows - size, 1)
+
+
+@np.errstate(all="ignore")
+def _unaliased(curve: Curve, loss: Loss, block: Block, bounds: Array | None, params: Array, known: Array) -> Array:
+    """Return each fit's lowest alias, unless the user's guess is nearer to the one that was found."""
+    if not (isinstance(curve, Expression) and curve.angles):
+        return params
+    projection = stand_in(curve, loss, block, bounds)
+    slack = _slack(projection.run(params, 0)[1], LocalRows(block).sizes, curve.size)
+    lowest = lowest_aliases(projection, params, slack)
+    old, new = (np.nansum(np.abs(own - known) / (np.abs(own) + np.abs(known)), -1) for own in (params, lowest))
+    return np.where((old < new)[:, None], params, lowest)
+
+
+@np.errstate(all="ignore")
+def _without_cancelling_peaks(pilot: Problem, block: Block, leaders: Array) -> Array:
+    """Return the best of one member's `leaders`, or a fit with peaks of one sign if that is as good."""
+    curve = pilot.mean
+    assert isinstance(curve, Curve)
+    found = one_signed(curve, pilot.loss, block, pilot.bounds, leaders)
+    if found is None:
+        return leaders[0]
+    free, signed = (
+        solve(pilot, leaders[:1], _ITERATIONS, _TOLERANCE),
+        solve(pilot, found[None], _ITERATIONS, _TOLERANCE),
+    )
+    slack = _slack(free.value[0], pilot.rows.count, curve.size)
+    return signed.params[0] if signed.value[0] <= free.value[0] + slack else leaders[0]
+
+
 def _labelled(curve: Curve, problem: Problem, block: Block, bounds: Array | None, known: Array) -> Array:
     """Return each member's best rough fit, in its preferred labelling."""
-    return relabel(curve, block, bounds, search(curve, problem.loss, block, bounds, known)[:, 0], known)[0]
+    best = _unaliased(
+        curve, problem.loss, block, bounds, search(curve, problem.loss, block, bounds, known)[:, 0], known
+    )
+    return relabel(curve, block, bounds, best, known)[0]
 
 
 def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: Array, size: int) -> Array:
@@ -65,11 +108,11 @@ def _submodel_starts(problem: Problem, mean: Submodels, rows: LocalRows, guess: 
         inside = cells == large[:, None]
         weights = inside * (1.0 if whole.weights is None else whole.weights)
         block = thin(LocalRows(plain._replace(weights=weights)), int(min(size, inside.sum(-1).max())))
-        known, shared = known.repeat(len(large), 0), np.array([own is None for own in mean.designs]) & ~curve.affine
+        known, common = known.repeat(len(large), 0), np.array([own is None for own in mean.designs]) & ~curve.affine
         # The parameters that the levels share are held at one guess, and then at another.
-        centres = [pooled, np.median(_labelled(curve, problem, block, limits, known), 0)] if shared.any() else [pooled]
+        centres = [pooled, np.median(_labelled(curve, problem, block, limits, known), 0)] if common.any() else [pooled]
         for i, centre in enumerate(centres):
-            fits = _labelled(curve, problem, block, np.where(shared, centre, mean.limits), known)
+            fits = _labelled(curve, problem, block, np.where(common, centre, mean.limits), known)
             starts[1 + i] = lift(mean, whole.x[:, inside.any(0)], fits[inside.argmax(0)[inside.any(0)]].T)
     return np.array(starts)
 
@@ -104,6 +147,8 @@ def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]
     `guess`, ``(batch, p)``, holds the values that the user gave, and NaN elsewhere.
     """
     mean, batch = problem.mean, len(guess)
+    if isinstance(mean, Curve) and not mean.separable:
+        size = problem.rows.count
     pilot = replace(problem, rows=LocalRows(thin(problem.rows, _PILOT_FACTOR * size)))
     block = thin(pilot.rows, size)
     if isinstance(mean, Submodels):
@@ -113,7 +158,10 @@ def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]
         )
     else:
         assert isinstance(mean, Curve)
-        starts = search(mean, problem.loss, block, problem.bounds, guess)
+        if shared.serves(mean, problem.loss, block, guess):
+            starts = shared.shared_search(mean, problem.loss, block, problem.bounds, guess)[:, None]
+        else:
+            starts = search(mean, problem.loss, block, problem.bounds, guess)
     best = starts[:, 0]
     if isinstance(mean, Submodels) or not problem.loss.quadratic or problem.rows.count > size:
         # The search ranked them by a stand-in for the problem, so let the problem itself decide.
@@ -122,6 +170,14 @@ def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]
         value = np.fmin(ends.value, np.inf).reshape(batch, -1)
         first = (value <= value.min(-1, keepdims=True) * (1 + _SAME_LOSS)).argmax(-1)
         best = ends.params.reshape(starts.shape)[np.arange(batch), first]
-    if isinstance(mean, Curve):
-        return relabel(mean, block, problem.bounds, best, guess)
-    return best, np.full(best.shape, np.nan)
+    if not isinstance(mean, Curve):
+        return best, np.full(best.shape, np.nan)
+    several_terms = min(len(mean.order), np.count_nonzero(mean.affine)) > 1 and starts.shape[1] > 1
+    heights = best[:, mean.affine]
+    mixed = (heights < 0).any(-1) & (heights > 0).any(-1) & ~(guess[:, mean.affine] < 0).any(-1)
+    for i in np.flatnonzero(mixed & several_terms):
+        rows = _own_rows(pilot.rows.whole().members(slice(i, i + 1)))
+        own = replace(pilot.members(slice(i, i + 1)), rows=rows)
+        best[i] = _without_cancelling_peaks(own, thin(rows, size), np.vstack([best[i], starts[i]]))
+    best = _unaliased(mean, problem.loss, pilot.rows.whole(), problem.bounds, best, guess)
+    return relabel(mean, block, problem.bounds, best, guess)

@@ -7,6 +7,9 @@ tests/benchmarks/starts.py: less of it missed optima there, and more found none.
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from nlinfer.core import Array
@@ -15,6 +18,7 @@ from nlinfer.core.linalg import dot, weigh
 from nlinfer.core.loss import Loss
 from nlinfer.core.rows import Block
 from nlinfer.core.threads import parallel_map, progress
+from nlinfer.solvers.starts.frequencies import periodograms
 from nlinfer.solvers.starts.proposals import CommonRandomNumbers, propose
 from nlinfer.solvers.starts.variable_projection import REWEIGHTINGS, VariableProjection
 
@@ -38,6 +42,8 @@ _AGREEING = 3
 _PATTERN = 1.5
 #: The most rounds without gain: while the residuals show a pattern, and when they do not.
 _PATIENCE_WITH_PATTERN, _PATIENCE = 12, 3
+#: The seed of the round among non-negative values, which no other round has.
+_POSITIVE_SEED = 1000
 #: Which leader a proposal copies: the best one half of the time.
 _LEADER_ODDS = (0, 0, 0, 1, 2, 3)
 
@@ -55,9 +61,9 @@ def arrange(block: Block) -> Block:
     return block.take_by_member(order)._replace(weights=weights)
 
 
-def _stand_in(curve: Curve, loss: Loss, block: Block, bounds: Array | None) -> VariableProjection:
+def stand_in(curve: Curve, loss: Loss, block: Block, bounds: Array | None) -> VariableProjection:
     """Return a problem whose optima lie close to those of `loss`, and that is defined for any mean."""
-    block, q = loss.stand_in(arrange(block))
+    block, q = loss.stand_in(arrange(block) if curve.separable else block)
     return VariableProjection(curve, block, bounds, q)
 
 
@@ -72,7 +78,7 @@ def _best(params: Array, value: Array, count: int, tolerance: float = _SAME_REFI
     return _take(params, value, np.argsort(repeat | np.isinf(value), axis=1, kind="stable")[:, :count])
 
 
-def _run(projection: VariableProjection, params: Array, steps: int) -> tuple[Array, Array]:
+def refine(projection: VariableProjection, params: Array, steps: int) -> tuple[Array, Array]:
     """Refine starts, ``(members, starts, p)``, a cache-sized part at a time."""
     members, count, size = params.shape
     owner, flat = np.arange(members).repeat(count), params.reshape(-1, size)
@@ -84,10 +90,26 @@ def _run(projection: VariableProjection, params: Array, steps: int) -> tuple[Arr
     return ends.reshape(params.shape), values.reshape(members, count)
 
 
-def _row_misfit(projection: VariableProjection, params: Array) -> tuple[Array, Array]:
-    """Return how much a fit misses each row, and whether neighbours miss alike, as they do at a false optimum."""
+class Misfit(NamedTuple):
+    """What fits leave unexplained.
+
+    Attributes
+    ----------
+    residual, attention : ndarray, (members, m)
+        The residuals, and each row's claim to a new peak, step or corner.
+    pattern : ndarray, (members,)
+        The residuals' serial correlation in standard errors, which is large at a false optimum.
+    """
+
+    residual: Array
+    attention: Array
+    pattern: Array
+
+
+def misfit(projection: VariableProjection, params: Array) -> Misfit:
+    """Return what each member's fit leaves unexplained."""
     weights = projection.block.weights
-    residual = np.nan_to_num(projection.project(params, passes=REWEIGHTINGS)["residual"], posinf=0, neginf=0)
+    raw = residual = np.nan_to_num(projection.project(params, passes=REWEIGHTINGS)["residual"], posinf=0, neginf=0)
     real = np.ones(residual.shape) if weights is None else np.broadcast_to(weights > 0, residual.shape)
     signs = np.sign(residual) * real
     if projection.q is not None:
@@ -95,7 +117,15 @@ def _row_misfit(projection: VariableProjection, params: Array) -> tuple[Array, A
     residual = weigh(residual, None if weights is None else np.sqrt(weights)) if projection.q is None else signs
     correlation = dot(residual[:, 1:], residual[:, :-1]) / dot(residual, residual)
     fraction = residual**2 / dot(residual, residual)[:, None]
-    return np.nan_to_num(fraction) + real / real.sum(-1, keepdims=True), correlation > _PATTERN / np.sqrt(real.sum(-1))
+    attention = np.nan_to_num(fraction) + real / real.sum(-1, keepdims=True)
+    return Misfit(raw, attention, correlation * np.sqrt(real.sum(-1)))
+
+
+def unexplained(block: Block, members: int) -> Misfit:
+    """Return the misfit before any fit: the whole response, with equal attention to every row."""
+    shape = members, block.y.shape[-1]
+    attention = np.ones(shape) if block.weights is None else np.broadcast_to(block.weights > 0, shape).astype(float)
+    return Misfit(np.broadcast_to(block.y, shape), attention, np.full(members, np.inf))
 
 
 def _kept(curve: Curve, random: CommonRandomNumbers, leaders: Array, count: int) -> Array:
@@ -109,51 +139,92 @@ def _kept(curve: Curve, random: CommonRandomNumbers, leaders: Array, count: int)
     return kept
 
 
-def _round(
-    projection: VariableProjection, seed: int, count: int, refined: int, known: Array, attention: Array
-) -> tuple[Array, Array]:
-    """Draw `count` starts for each member, around `known` values, and refine the most promising."""
-    members, size = len(known), known.shape[-1]
+def draw(projection: VariableProjection, seed: int, count: int, known: Array, missed: Misfit) -> Array:
+    """Return `count` proposals for each member, around `known` values or leaders, ``(members, count, p)``."""
+    curve, members, attention = projection.curve, len(known), missed.attention
     random, owner = CommonRandomNumbers(seed, members, count), np.arange(members).repeat(count)
-    kept = _kept(projection.curve, random, known, count) if known.ndim == 3 else known[owner]
+    kept = _kept(curve, random, known, count) if known.ndim == 3 else known[owner]
     cumulative = attention.cumsum(-1) / attention.sum(-1, keepdims=True) + np.arange(members)[:, None]
     focus = np.searchsorted(cumulative.ravel(), random.uniform() + owner[:, None]) % attention.shape[-1]
-    starts = propose(projection.curve, projection.members(owner).block, random, kept, projection.bounds, focus)
-    params, value = _run(projection, starts.reshape(members, count, size), 0)
+    spectra = periodograms(curve, projection.block, missed.residual)
+    starts = propose(curve, projection.members(owner).block, random, kept, projection.bounds, focus, spectra)
+    return starts.reshape(members, count, curve.size)
+
+
+def _round(
+    projection: VariableProjection,
+    seed: int,
+    count: int,
+    refined: int,
+    known: Array,
+    missed: Misfit,
+    steps: int = _FINAL_STEPS,
+) -> tuple[Array, Array]:
+    """Draw `count` starts for each member, around `known` values, and refine the most promising."""
+    params, value = refine(projection, draw(projection, seed, count, known, missed), 0)
     if known.ndim == 3:  # a draw close to its leader would only find it again
-        old = _run(projection, known[:, :1], 0)[1]
+        old = refine(projection, known[:, :1], 0)[1]
         value = np.where(np.abs(value / old - 1) < _SAME_ROUGH, np.inf, value)
     params, value = _best(params, value, count)
     # The best draws often share a basin, so half of those refined come from further down.
     ranks = np.r_[: refined // 2, np.geomspace(refined // 2, count // 2, refined // 2).astype(int)]
-    params, value = _best(*_run(projection, params[:, ranks], _FIRST_STEPS), max(refined // 4, _AGREEING), _SAME_ROUGH)
-    return _run(projection, params, _FINAL_STEPS)
+    params, value = _best(
+        *refine(projection, params[:, ranks], _FIRST_STEPS), max(refined // 4, _AGREEING), _SAME_ROUGH
+    )
+    return refine(projection, params, steps)
+
+
+def _non_negative(projection: VariableProjection) -> VariableProjection:
+    """Keep every parameter from being negative, unless its bounds require that."""
+    bounds = projection.bounds
+    low, high = np.outer([-np.inf, np.inf], np.ones(projection.curve.size)) if bounds is None else bounds
+    return replace(projection, bounds=np.array([np.where(high > 0, np.maximum(low, 0), low), high]))
 
 
 def _search(projection: VariableProjection, known: Array, count: int, refined: int) -> Array:
     members, nonlinear = len(known), int(np.sum(~projection.curve.affine))
-    weights, shape = projection.block.weights, (members, projection.block.y.shape[-1])
-    attention = np.ones(shape) if weights is None else np.broadcast_to(weights > 0, shape).astype(float)
-    params, value = _round(projection, 0, count, refined, known, attention)
+    everything, unknown = unexplained(projection.block, members), known * np.nan
+    found = [_round(projection, 0, count, refined, known, everything)]
     if not np.isnan(known).all():  # a poor guess must not hide the optimum
-        blind = _round(projection, 0, count, refined, known * np.nan, attention)
-        params, value = np.hstack([params, blind[0]]), np.hstack([value, blind[1]])
+        found.append(_round(projection, 0, count, refined, unknown, everything))
+    if nonlinear > 1:
+        # Fields define their parameters to be positive, and wrong signs have wide basins that catch most draws.
+        positive = _round(_non_negative(projection), _POSITIVE_SEED, count, refined, unknown, everything)[0]
+        found.append(refine(projection, positive, _FINAL_STEPS))
+    params, value = (np.hstack(part) for part in zip(*found, strict=True))
     leaders, values = _best(np.hstack([params, params]), np.hstack([value, value]), LEADERS)
-    agreed = np.count_nonzero(value <= values[:, :1] * (1 + _AGREEMENT), axis=1) >= _AGREEING
-    running, idle = np.arange(members), np.where(agreed, 1, 0)
+    agreed = sum((own <= values[:, :1] * (1 + _AGREEMENT)).sum(1) // _AGREEING > 0 for _, own in found)
+    running, idle = np.arange(members), np.zeros(members, int) + agreed
     for seed in range(1, 8 + 4 * nonlinear):
-        attention, patterned = _row_misfit(projection.members(running), leaders[running, 0])
-        suspect = patterned | np.isinf(values[running, 0])
+        missed = misfit(projection.members(running), leaders[running, 0])
+        suspect = (missed.pattern > _PATTERN) | np.isinf(values[running, 0])
         patience = np.where(suspect, min(1 + 2 * nonlinear, _PATIENCE_WITH_PATTERN), min(1 + nonlinear // 2, _PATIENCE))
         going = idle[running] < patience
-        running, attention = running[going], attention[going]
+        running, missed = running[going], Misfit._make(part[going] for part in missed)
         if not len(running):
             break
-        params, value = _round(projection.members(running), seed, count, refined, leaders[running], attention)
+        params, value = _round(projection.members(running), seed, count, refined, leaders[running], missed)
         idle[running] = np.where(value.min(1) < values[running, 0] * (1 - _SAME_ROUGH), 0, idle[running] + 1)
         merged = np.concatenate([leaders[running], params], 1), np.concatenate([values[running], value], 1)
         leaders[running], values[running] = _best(*merged, LEADERS)
     return np.where(np.isfinite(values)[..., None], leaders, leaders[:, :1])
+
+
+def _effort(curve: Curve) -> tuple[int, int]:
+    """Return how many starts a round proposes, and how many of them it refines."""
+    nonlinear = len(curve.order)
+    count, refined = min(_PROPOSALS * 2**nonlinear, _MOST_PROPOSALS), min(_REFINED * nonlinear, _MOST_REFINED)
+    if not isinstance(curve, Expression):
+        return _BLIND_FACTOR * count, refined // 2 + 4
+    # A frequency has many narrow basins.
+    return max(2 * count, _MOST_PROPOSALS) if curve.angles else count, refined
+
+
+def quick_search(projection: VariableProjection) -> Array:
+    """Return the least loss that a single round finds for each member of a batch."""
+    block, size = projection.block, projection.curve.size
+    unknown, everything = np.full((len(block.y), size), np.nan), unexplained(block, len(block.y))
+    return _round(projection, 0, *_effort(projection.curve), unknown, everything, _FIRST_STEPS)[1].min(-1)
 
 
 def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: Array) -> Array:
@@ -161,16 +232,11 @@ def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: 
 
     `known`, ``(members, p)``, holds any guesses, and NaN elsewhere.
     """
-    nonlinear = int(np.sum(~curve.affine))
-    count, refined = min(_PROPOSALS * 2**nonlinear, _MOST_PROPOSALS), min(_REFINED * nonlinear, _MOST_REFINED)
-    if not isinstance(curve, Expression):
-        count, refined = _BLIND_FACTOR * count, refined // 2 + 4
-    elif curve.angles:
-        count = max(2 * count, _MOST_PROPOSALS)  # a frequency has many narrow basins
+    nonlinear, (count, refined) = len(curve.order), _effort(curve)
     with np.errstate(all="ignore"):
-        projection = _stand_in(curve, loss, block, bounds)
+        projection = stand_in(curve, loss, block, bounds)
         if not nonlinear:
-            return _run(projection, np.zeros((len(known), LEADERS, curve.size)), 0)[0]
+            return refine(projection, np.zeros((len(known), LEADERS, curve.size)), 0)[0]
         length = max(32 * _CHUNK // (count * block.y.shape[-1]), 1)
         parts = np.split(np.arange(len(known)), range(length, len(known), length))
         found = parallel_map(lambda part: _search(projection.members(part), known[part], count, refined), parts)

@@ -14,6 +14,7 @@ from nlinfer.core import Array
 from nlinfer.core.algebra import ARITHMETIC, Call, Node, degree, evaluate, names, walk
 from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.rows import Block
+from nlinfer.solvers.starts.frequencies import Spectrum, periodograms
 
 #: Within a factor of ten of a natural scale, and within a factor of five.
 _DECADE, _SIMILAR = (0.1, 10), (0.2, 5)
@@ -29,6 +30,8 @@ _OUTSIDE = (0.003, 5)
 _NEGATIVE_PARAMETER, _NEGATIVE_POWER, _DECAYING = 0.25, 0.35, 0.7
 #: This fraction of proposals ignores the formula, which covers forms that the walk misreads.
 _BLIND_FRACTION = 0.06
+#: An angle's frequency over that of a peak in the periodogram: a squared sine shows at twice its own.
+_HARMONICS = (1, 1, 1, 0.5)
 
 _INVERSES: dict[str, Any] = {"exp": lambda t: np.log(np.abs(t)), "expm1": np.log1p, "log": np.exp, "log1p": np.expm1}
 
@@ -76,7 +79,7 @@ class _Proposer:
         )
         self.params = np.zeros(kept.shape)
         self.values: dict[str, Any] = {}
-        self.cycles = 0.0
+        self.spectra: dict[str, Spectrum] = {}
 
     def at_row(self, values: Any, focused: bool = False) -> Array:
         """Return a per-row value at a random row, or at a row that the best fit so far misses."""
@@ -166,17 +169,22 @@ class _Proposer:
             level: Any = self.at_row(evaluate(first, self.values)) if not self.unknown(first) else None
             self.aim(second, None if np.ndim(level) == 0 and not level else level * random.uniform(0.999, 1.001))
         elif node.op in ("sin", "cos", "tan") and self.varies(node):
-            # Up to the highest frequency that evenly spaced rows can tell from a lower one.
-            top = np.pi * self.cycles
-            self.aim(
-                node.args[0], random.pick(random.log_uniform(1, top), random.log_uniform(top / 16, top)), angle=True
-            )
+            self.aim(node.args[0], self._sweep(node.args[0]), angle=True)
         elif node.op in _INVERSES and target is not None and not self.varies(node):
             self.aim(node.args[0], _INVERSES[node.op](target))
         elif node.op.startswith("log"):
             self.aim(node.args[0], random.log_uniform(*_DECADE))
         else:
             self.aim(node.args[0], random.sign(_DECAYING if node.op == "exp" else 0.5) * self._order_one())
+
+    def _sweep(self, angle: Node) -> Array:
+        """Draw how far an angle turns across the data: at random, or as at a peak of the periodogram."""
+        random, spectrum = self.random, next(self.spectra[name] for name in names(angle) if name in self.spectra)
+        members = np.arange(len(spectrum.peaks)).repeat(len(self.kept) // len(spectrum.peaks))[:, None]
+        rank = random.log_uniform(1, spectrum.peaks.shape[1] + 1).astype(int) - 1
+        peak = 2 * np.pi * spectrum.peaks[members, rank] * random.pick(*_HARMONICS)
+        top = 2 * np.pi * spectrum.nyquist[members]
+        return random.pick(random.log_uniform(1, top), random.log_uniform(top / 16, top), peak, peak)
 
     def _order_one(self) -> Array:
         random = self.random
@@ -270,7 +278,13 @@ def _factors(node: Node, power: int) -> list[tuple[Node, int]]:
 
 
 def propose(
-    curve: Curve, block: Block, random: CommonRandomNumbers, kept: Array, bounds: Array | None, focus: Array
+    curve: Curve,
+    block: Block,
+    random: CommonRandomNumbers,
+    kept: Array,
+    bounds: Array | None,
+    focus: Array,
+    spectra: dict[str, Spectrum] | None = None,
 ) -> Array:
     """Return parameters, ``(draws, p)``, of which the affine ones are arbitrary.
 
@@ -282,15 +296,16 @@ def propose(
         Values to keep; NaN where one is to be drawn.
     focus : ndarray, (draws, 1)
         The row at which to put a peak, a step or a corner.
+    spectra : dict, optional
+        The members' periodograms along each column that is in an angle. By default, those of the first response.
     """
     proposer = _Proposer(curve, block, random, kept, bounds, focus)
     drawn: Any = ()
     if isinstance(curve, Expression):
         drawn = proposer.values
         drawn.update(zip(curve.columns, curve.arguments(kept[:, :0], block.x), strict=True))
-        if curve.angles:
-            steps = np.count_nonzero(np.diff(block.x[..., 0, :]), axis=-1, keepdims=True)
-            proposer.cycles = np.maximum(steps, 2)
+        first = block.members(0)
+        proposer.spectra = periodograms(curve, first, first.y[None]) if spectra is None else spectra
         proposer.aim(curve.tree, proposer.at_row(block.y))
     for j in np.flatnonzero(~curve.affine).tolist():
         if not drawn:

@@ -11,9 +11,9 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.curves import Curve
-from nlinfer.core.linalg import diagonal, dot, gram, inverse, matvec, times, transpose, vecmat, weigh
+from nlinfer.core.linalg import diagonal, dot, eliminate, gram, matvec, times, vecmat, weigh
 from nlinfer.core.rows import Block
-from nlinfer.solvers.loop import State, choose
+from nlinfer.solvers.loop import State
 
 #: The check loss is smoothed within this fraction of its mean, which is a twentieth of the mean residual.
 _SMOOTHING = 0.1
@@ -23,6 +23,32 @@ REWEIGHTINGS = 4
 _SETTLED = 1e-7
 #: The damping's first, least and greatest values, and its fall after a success and rise after a failure.
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING, _EASING, _RAISING = 0.01, 1e-5, 1e6, 8, 10
+#: A column whose sum of squares is beyond this, or its reciprocal, is scaled before it is squared.
+_HUGE = 1e200
+#: A curve is rounding noise if two ways to compute it differ by this fraction of the residuals, plus the second
+#: fraction of the response.
+_NOISY, _NOISY_RESPONSE = 1e-6, 1e-10
+#: An affine parameter whose column the earlier ones explain to within this fraction stays as it is.
+_DEPENDENT = 1e-14
+#: With this many members for each row, loops run faster along the members than along the rows.
+_MEMBERS_PER_ROW = 8
+
+
+def _normal_equations(columns: Array, target: Array, weights: Array | None) -> tuple[Array, Array, Array | float]:
+    """Return X'WX and X'Wy of the columns divided by some units, and those units."""
+    matrix = gram(columns, weights)
+    squares = diagonal(matrix)
+    if np.fmax.reduce(squares, None) > _HUGE or np.fmin.reduce(squares, None) < 1 / _HUGE:
+        largest = np.abs(columns).max(-1)
+        largest = np.where(largest > 0, largest, 1)
+        columns = columns / largest[..., None]
+        return gram(columns, weights), matvec(columns, weigh(target, weights)), largest
+    return matrix, matvec(columns, weigh(target, weights)), 1.0
+
+
+def _take(values: Array, index: Array) -> Array:
+    """Select members, and lay them side by side in memory."""
+    return values.T.take(index, -1).T
 
 
 @dataclass(frozen=True)
@@ -42,18 +68,30 @@ class VariableProjection:
 
     def members(self, index: Array) -> VariableProjection:
         """Select, or repeat, members."""
-        return replace(self, block=self.block.members(index)) if self.block.batched else self
+        block = self.block
+        if not block.batched:
+            return self
+        if len(index) < _MEMBERS_PER_ROW * block.y.shape[-1]:
+            return replace(self, block=block.members(index).map(np.ascontiguousarray))
+        block = block.map(
+            lambda part: _take(part, index) if part.ndim > 1 else part, lambda x: _take(x, index) if x.ndim > 2 else x
+        )
+        return replace(self, block=block)
 
     def project(self, params: Array, weights: Array | None = None, passes: int = 1) -> State:
         """Solve for the affine parameters, under a quantile's working `weights`, which each pass renews."""
         block, affine = self.block, np.flatnonzero(self.curve.affine).tolist()
-        params = params * ~self.curve.affine
+        params = params.copy("K")
+        origin = None if self.bounds is None else np.clip(0, *self.bounds[:, affine])
+        params[:, affine] = 0 if origin is None else origin
         rest, basis = self.curve.slopes(params, block.x, affine)
+        if origin is not None and origin.any():
+            rest = rest - vecmat(params[:, affine], basis)
         target = residual = block.y - rest
         for _ in range(1 if self.q is None else passes):
             if len(affine):
-                params[:, affine] = self._regress(basis, target, times(weights, block.weights))
-                residual = target - vecmat(params[:, affine], basis)
+                params[:, affine] = solved = self._regress(basis, target, times(weights, block.weights))
+                residual = target - vecmat(solved, basis)
             if self.q is None:
                 state = {"value": dot(weigh(residual, block.weights), residual)}
             else:
@@ -65,8 +103,8 @@ class VariableProjection:
         return {**state, "params": params, "residual": residual, "value": np.fmin(state["value"], np.inf)}
 
     def _regress(self, basis: Array, target: Array, weights: Array | None) -> Array:
-        matrix, moments = gram(basis, weights), matvec(basis, weigh(target, weights))
-        solved = moments / matrix[:, 0] if basis.shape[1] == 1 else matvec(inverse(matrix), moments)
+        matrix, moments, units = _normal_equations(basis, target, weights)
+        solved = eliminate(matrix, moments) / units
         if self.bounds is None:
             return solved
         low, high = self.bounds[:, self.curve.affine]
@@ -74,64 +112,76 @@ class VariableProjection:
         free = clipped == solved
         if free.all():
             return solved
-        others = inverse(matrix * (free[:, None] & free[..., None]))
-        return np.clip(clipped + matvec(others, moments - matvec(matrix, clipped)), low, high)
+        remaining = moments - matvec(matrix, clipped * units)
+        return np.clip(clipped + eliminate(matrix * (free[:, None] & free[..., None]), remaining) / units, low, high)
 
-    def _step(self, state: State) -> Array:
-        """Return the damped Gauss-Newton step of the other parameters, given that the affine ones will follow."""
-        params, affine = state["params"], self.curve.affine
-        count = int(affine.sum())
-        order = np.argsort(~affine, kind="stable").tolist()
-        jacobian = self.curve.slopes(params, self.block.x, order)[1]
-        weights = times(state.get("weights"), self.block.weights)
-        matrix, gradient = gram(jacobian, weights), matvec(jacobian, weigh(state["residual"], weights))
-        free = ~state["held"][:, order] if "held" in state else None
+    def _linearize(self, params: Array, weights: Array | None, held: Array | None, passes: int = 1) -> State:
+        """Project, and return the normal equations of a step from there, with the affine parameters first."""
+        block, state = self.block, self.project(params, weights, passes)
+        order = np.argsort(~self.curve.affine, kind="stable").tolist()
+        params, residual = state["params"], state.pop("residual")
+        eta, jacobian = self.curve.slopes(params, block.x, order)
+        if self.curve.affine.any():
+            # An asymptote that runs off leaves a difference of huge terms, whose rounding can be made to fit.
+            error = block.y - eta - residual
+            allowed = _NOISY**2 * dot(residual, residual) + _NOISY_RESPONSE**2 * dot(block.y, block.y)
+            state["value"] = np.where(dot(error, error) <= allowed, state["value"], np.inf)
+        matrix, gradient, units = _normal_equations(jacobian, residual, times(state.get("weights"), block.weights))
+        free = None if held is None else ~held[:, order]
         if self.bounds is not None:
             low, high = self.bounds[:, order]
-            free = times(
-                free, ((params[:, order] > low) | (gradient > 0)) & ((params[:, order] < high) | (gradient < 0))
-            )
+            inward = ((params[:, order] > low) | (gradient > 0)) & ((params[:, order] < high) | (gradient < 0))
+            free = times(free, inward)
         if free is not None:
             matrix, gradient = matrix * (free[:, None] & free[..., None]), gradient * free
-        reduced, cross = matrix[:, count:, count:], matrix[:, :count, count:]
-        if count:
-            follow = transpose(cross) @ inverse(matrix[:, :count, :count])
-            reduced, gradient = reduced - follow @ cross, gradient[:, count:] - matvec(follow, gradient[:, :count])
-        ridge = state["damping"][:, None] * diagonal(reduced)
-        step = np.zeros(params.shape)
-        step[:, ~affine] = matvec(inverse(reduced + ridge[..., None] * np.eye(len(affine) - count)), gradient)
-        return step
+        return {**state, **self._reduce(matrix, gradient), "units": units * np.ones_like(gradient)}
 
-    def run(self, params: Array, steps: int, held: Array | None = None) -> tuple[Array, Array]:
+    def _reduce(self, matrix: Array, gradient: Array) -> State:
+        """Return the normal equations of the other parameters, given that the affine ones will follow."""
+        count = np.count_nonzero(self.curve.affine)
+        table, vector = np.ascontiguousarray(matrix.T), np.ascontiguousarray(gradient.T)
+        least = _DEPENDENT * diagonal(matrix).T
+        for j in range(count):
+            row = table[0, 1:] / np.where(table[0, 0] > least[j], table[0, 0], np.inf)
+            table, vector = table[1:, 1:] - table[1:, 0, None] * row, vector[1:] - vector[0] * row
+        return {"matrix": table.T, "gradient": vector.T}
+
+    def _moved(self, state: State, damping: Array) -> Array:
+        """Return the parameters after a damped Gauss-Newton step."""
+        matrix, others = state["matrix"].copy("K"), np.flatnonzero(~self.curve.affine)
+        np.einsum("bii->bi", matrix)[:] *= 1 + damping[:, None]
+        moved = state["params"].copy("K")
+        moved[:, others] += eliminate(matrix, state["gradient"]) / state["units"][:, -len(others) :]
+        return moved if self.bounds is None else np.clip(moved, *self.bounds)
+
+    def run(
+        self, params: Array, steps: int, held: Array | None = None, settled: float = _SETTLED
+    ) -> tuple[Array, Array]:
         """Return the parameters and the loss after Levenberg-Marquardt steps that leave those `held` alone.
 
         The loss is infinite where it is undefined.
         """
-        state = self.project(params, passes=REWEIGHTINGS)
+        if not steps or self.curve.affine.all():
+            state = self.project(params, passes=REWEIGHTINGS)
+            return np.ascontiguousarray(state["params"]), state["value"]
+        state = self._linearize(np.asfortranarray(params), None, held, REWEIGHTINGS)
         params, value = state["params"].copy(), state["value"].copy()
-        state["damping"] = np.full(len(params), _FIRST_DAMPING)
-        if held is not None:
-            state["held"] = held
+        damping = np.full(len(params), _FIRST_DAMPING)
         projection, running, going = self, np.arange(len(params)), np.isfinite(value)
-        for _ in range(0 if self.curve.affine.all() else steps):
+        for _ in range(steps):
             if not going.all():
+                params[running], value[running] = state["params"], state["value"]
                 keep = np.flatnonzero(going)
                 if not len(keep):
                     break
-                projection, running, state = (
-                    projection.members(keep),
-                    running[keep],
-                    {key: part[keep] for key, part in state.items()},
-                )
-            moved = state["params"] + projection._step(state)
-            trial = projection.project(
-                moved if self.bounds is None else np.clip(moved, *self.bounds), state.get("weights")
-            )
+                projection, running, damping = projection.members(keep), running[keep], damping[keep]
+                state = {key: _take(part, keep) for key, part in state.items()}
+                held = None if held is None else held[keep]
+            trial = projection._linearize(projection._moved(state, damping), state.get("weights"), held)
             fall = 1 - trial["value"] / state["value"]
-            going = ~(np.abs(fall) < _SETTLED) & (state["damping"] < _MOST_DAMPING) & (state["value"] > 0)
-            damping = np.where(
-                fall > 0, state["damping"] / _EASING, np.maximum(state["damping"] * _RAISING, _LEAST_DAMPING)
-            )
-            state = {**choose(fall > 0, trial, state), "damping": damping}
-            params[running], value[running] = state["params"], state["value"]
+            going = ~(np.abs(fall) < settled) & (damping < _MOST_DAMPING) & (state["value"] > 0)
+            better = fall > 0
+            damping = np.where(better, damping / _EASING, np.maximum(damping * _RAISING, _LEAST_DAMPING))
+            state = {key: np.where(better, part.T, state[key].T).T for key, part in trial.items()}
+        params[running], value[running] = state["params"], state["value"]
         return params, value
