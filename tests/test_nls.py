@@ -186,13 +186,19 @@ NAMED = {
     "gaussian": (3, 4, 0.8),
     "lorentzian": (3, 4, 0.8),
     "signed_sqrt": (3, 0.8),
+    "voigt": (3, 4, 0.6, 0.4),
+    "pseudo_voigt": (3, 4, 0.8, 0.3),
+    "logistic4_log": (1, 3, 4, -0.7),
+    "competitive_inhibition": (3, 0.7, 1.5),
+    "mixed_inhibition": (3, 0.7, 1.5, 4),
+    "broken_stick": (4, 3, 0.5, -0.2),
 }
 
 
 @pytest.mark.parametrize("name", CURVES)
 def test_named_curves_come_back_in_their_usual_labelling(name):
-    data = pd.DataFrame({"x": np.r_[0, np.geomspace(0.05, 10, 59)], "dose": 2.0})
-    inputs, truth = "x, dose" if name == "oral_dose" else "x", NAMED[name]
+    data = pd.DataFrame({"x": np.r_[0, np.geomspace(0.05, 10, 59)], "dose": 2.0, "inhibitor": np.arange(60) % 3})
+    inputs, truth = ", ".join(["x", *data.columns[1:].intersection(CURVES[name].arguments)]), NAMED[name]
     values = dict(zip(CURVES[name].arguments, [*map(data.get, inputs.split(", ")), *truth], strict=True))
     with np.errstate(all="ignore"):
         data["y"] = eval(CURVES[name].text, starts.FUNCTIONS, values) + 1e-4 * np.random.default_rng(0).normal(size=60)

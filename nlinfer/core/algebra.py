@@ -43,7 +43,7 @@ def _voigt_slope(which: int) -> Rule:
     """Return the slope of SciPy's Voigt profile in one argument, from that of the Faddeeva function w."""
 
     def slope(x: Any, sd: Any, hwhm: Any) -> Any:
-        position = x + 1j * hwhm
+        position = np.add(x, 1j * hwhm)
         z = position / (np.sqrt(2) * sd)
         w, scale = special.wofz(z), np.sqrt(2 * np.pi) * sd
         change = 2j / np.sqrt(np.pi) - 2 * z * w

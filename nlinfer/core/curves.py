@@ -35,8 +35,8 @@ class Curve(Mean):
         return False
 
     @property
-    def may_jump(self) -> bool:
-        """Whether it may compare a parameter with a column in a way that cannot be read."""
+    def opaque(self) -> bool:
+        """Whether its form cannot be read, so that any jump or period must be found by trial."""
         return False
 
     def on(self, rows: Rows) -> Curve:
@@ -47,6 +47,11 @@ class Curve(Mean):
     def order(self) -> list[int]:
         """The parameters that are not affine."""
         return np.flatnonzero(~self.affine).tolist()
+
+    @cached_property
+    def affine_first(self) -> list[int]:
+        """All the parameters, with the affine ones first."""
+        return np.argsort(~self.affine, kind="stable").tolist()
 
     @abstractmethod
     def slopes(self, params: Array, x: Array, which: Sequence[int]) -> tuple[Array, Array]:

@@ -59,7 +59,7 @@ class Function(Curve):
         return self.whole is None or len(self._distinct[0]) == self.whole.shape[-1]
 
     @property
-    def may_jump(self) -> bool:
+    def opaque(self) -> bool:
         return True
 
     def on(self, rows: Rows) -> Function:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,15 +118,19 @@ def _trial_points(x: Array, start: Array, limits: Array) -> Array:
     return within
 
 
-def _workable_rows(caller: Caller, x: Array, points: Array) -> tuple[Array, Array]:
-    """Return rows on which the function works, and a point at which it does; or say why there are none.
-
-    Failing all the rows, it is tried on a few stretches in which x rises, as one group's times do.
-    """
+def _pieces(x: Array) -> Iterator[Array]:
+    """Yield all the rows, and then a few stretches in which x rises, as one group's times do."""
+    yield x
     cuts = np.r_[0, 1 + np.flatnonzero(np.diff(x[0]) <= 0), x.shape[-1]]
-    longest = np.argsort(-np.diff(cuts), kind="stable")[: _STRETCHES if len(cuts) > 2 else 0]
+    for i in np.argsort(-np.diff(cuts), kind="stable")[:_STRETCHES]:
+        if 2 < cuts[i + 1] - cuts[i] < x.shape[-1]:
+            yield x[:, cuts[i] : cuts[i + 1]]
+
+
+def _workable_rows(caller: Caller, x: Array, points: Array) -> tuple[Array, Array]:
+    """Return rows on which the function works, and a point at which it does; or say why there are none."""
     errors, undefined = [], None
-    for piece in [x, *(x[:, cuts[i] : cuts[i + 1]] for i in longest if cuts[i + 1] - cuts[i] > 2)]:
+    for piece in _pieces(x):
         for point in points:
             try:
                 if np.isfinite(caller.strictly(piece, point)).all():
@@ -149,8 +153,8 @@ def _workable_rows(caller: Caller, x: Array, points: Array) -> tuple[Array, Arra
 def _needs_all_rows(caller: Caller, x: Array, points: Array) -> bool:
     """Whether a row's value changes, or the function fails, when it is given other rows or another order."""
     count, generator = x.shape[-1], np.random.default_rng(0)
-    inner = np.setdiff1d(np.arange(1, count - 1), [x[0].argmin(), x[0].argmax()])
-    some = generator.permutation(inner)[: min(max(count // 2, 2), _TRIAL_ROWS)]
+    some = generator.choice(count, min(count, _TRIAL_ROWS), replace=False)
+    some = some[~np.isin(some, [0, count - 1, x[0].argmin(), x[0].argmax()])]
     for point in points if len(some) else ():
         values = caller(x, point)
         known = np.isfinite(values[some])
@@ -169,7 +173,7 @@ def find_affine(caller: Caller, x: Array, points: Array, limits: Array) -> Array
         """Say whether the function bends between two points, and whether it moves."""
         zero, one, two = (caller(x, point) for point in (first, (first + last) / 2, last))
         straight = np.abs(zero - 2 * one + two).max() <= _ROUNDING * np.abs([zero, two]).max()
-        return np.isfinite(two).all() and not straight, np.abs(two - zero).max() > 1e-6 * np.abs(zero).max()
+        return bool(np.isfinite(two).all() and not straight), np.abs(two - zero).max() > 1e-6 * np.abs(zero).max()
 
     for j in range(size):
         trial, evidence = affine | (np.arange(size) == j), 0
@@ -199,6 +203,6 @@ def function_curve(
     design = rows.whole().x
     points = _trial_points(design, start, limits)
     x, point = _workable_rows(caller, design, points)
-    whole = _needs_all_rows(caller, x, np.vstack([point, points[1 : 1 + _TRIALS_NEAR_START]]))
+    whole = _needs_all_rows(caller, x, np.vstack([point, points[1:3]]))
     affine = find_affine(caller, x if whole else x[:, :: max(x.shape[-1] // _TRIAL_ROWS, 1)], points, limits)
     return Function(caller, affine, limits if np.isfinite(limits).any() else None, design if whole else None)

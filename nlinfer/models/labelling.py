@@ -24,7 +24,7 @@ _ITERATIONS, _TOLERANCE = 5, 1e-4
 
 @np.errstate(all="ignore")
 def offer(names: list[str], problem: Problem, solution: Solution, other: Array) -> list[str]:
-    """Return a note with the start that selects the `other` labelling of one fit, in enough digits to give its curve."""
+    """Return a note with the start for one fit's `other` labelling, in enough digits to give its curve."""
     block, params = thin(problem.rows, thresholds.SEARCH_ROWS[0]), solution.params[0]
     curve = problem.mean.value(solution.params, block)[0]
 
@@ -45,7 +45,9 @@ def offer(names: list[str], problem: Problem, solution: Solution, other: Array) 
 
 def batch_remarks(names: list[str], solution: Solution, other: Array) -> list[str]:
     """Return a note on the parameters that have `other` values with the same curve in most converged fits."""
-    changed = (np.abs(other - solution.params) > _DISTINCT * np.abs(solution.params))[solution.converged]
+    changed = (np.abs(other - solution.params) > _DISTINCT * np.abs(solution.params))[
+        solution.converged & (solution.value > 0)
+    ]
     if 2 * np.count_nonzero(changed.any(-1)) <= len(changed):
         return []
     which = listing(np.array(names, object)[2 * changed.sum(0) >= changed.sum(0).max()])

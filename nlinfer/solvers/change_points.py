@@ -84,7 +84,7 @@ def suspects(mean: Mean) -> list[int]:
         return [j for j in np.flatnonzero(mean.corners).tolist() if _tests(mean, mean.parameters[j])]
     if isinstance(mean, Submodels):
         return [mean.places[j].start for j in suspects(mean.curve) if mean.designs[j] is None]
-    return mean.order if isinstance(mean, Curve) and mean.may_jump else []
+    return mean.order if isinstance(mean, Curve) and mean.opaque else []
 
 
 def _crossings(mean: Mean, params: Array, j: int, block: Block) -> Array:

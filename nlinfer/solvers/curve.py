@@ -14,8 +14,8 @@ from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, concatenate, row_weights, thin
 from nlinfer.families.quantile import Quantile
 from nlinfer.solvers.change_points import locate
+from nlinfer.solvers.kinks import may_be_kinked, settle
 from nlinfer.solvers.loop import Solution, merge
-from nlinfer.solvers.smooth.kinks import may_be_kinked, settle
 from nlinfer.solvers.solve import solve
 from nlinfer.solvers.starts.find import find_start
 from nlinfer.solvers.starts.variable_projection import VariableProjection
@@ -107,6 +107,16 @@ def health(problem: Problem, params: Array) -> Health:
     return Health(lost | collinear, ~(misfit < _MOST_UNEXPLAINED * variance), noise, stationary)
 
 
+def why_unfinished(problem: Problem, solution: Solution) -> list[str]:
+    """Return a note on a single fit that stopped because its parameters were running off."""
+    if solution.converged[0] or not health(problem, solution.params).saturated[0]:
+        return []
+    return [
+        "The loss keeps falling, ever more slowly, as parameters run off to extreme values, so the data do not show "
+        "some feature of the curve, such as a plateau. Hold a parameter with fixed=, or limit it with bounds=."
+    ]
+
+
 def _doubtful(problem: Problem, solution: Solution) -> Array:
     """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
     state = health(problem, solution.params)
@@ -139,7 +149,8 @@ def _finish_screen(problem: Problem, curve: Curve, start: Array, tol: float | No
     """
     batch, state = len(start), health(problem, start)
     solution = Solution(start.copy(), problem.value(start), np.zeros(batch, bool), np.zeros(batch, int))
-    solution = _descend(problem, solution, np.flatnonzero(state.stationary), _SCREEN_ITERATIONS, tol)
+    index = np.flatnonzero(state.stationary & ~(state.saturated & state.noise))
+    solution = _descend(problem, solution, index, _SCREEN_ITERATIONS, tol)
     index = np.flatnonzero(~solution.converged & ~state.noise & np.isfinite(solution.value))
     if not len(index):
         return solution

@@ -1,12 +1,14 @@
-"""How often `nls` finds the optimum with no start, on curves in random units.
+"""How often `nls` finds the optimum with no start, on curves in random units and on those of field_curves.py.
 
 Run ``python tests/benchmarks/starts.py [data sets per family]``. A fit counts as found if its sum of squares is
 no more than that of SciPy's local fit from the true parameters.
 """
 
+import runpy
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,8 @@ from scipy import optimize, special
 import nlinfer
 
 FUNCTIONS = {**vars(np), "erf": special.erf, "expit": special.expit, "gamma": special.gamma}
+FUNCTIONS |= {"erfc": special.erfc, "voigt_shape": special.voigt_profile}
+FIELDS = runpy.run_path(str(Path(__file__).with_name("field_curves.py")))["CURVES"]
 
 # The curve, the range of x, and each parameter's true value in terms of the units X and Y and a draw u(low, high).
 FAMILIES = {
@@ -97,15 +101,15 @@ def curve_fit_squares(function, data, size):
     return np.sum((function(data.x.values, *params) - data.y.values) ** 2)
 
 
-def main(count):
+def main(families, case, count):
     warnings.simplefilter("ignore")
     rows = []
-    for name in FAMILIES:
+    for name in families:
         for seed in range(count):
-            formula, data, function, truth = make_case(name, seed)
-            began = time.perf_counter()
+            formula, data, function, truth = case(name, seed)
+            began = time.process_time()
             objective = nlinfer.nls(formula, data).fit().objective
-            seconds, best = time.perf_counter() - began, least_squares(function, data, truth) * (1 + 1e-5)
+            seconds, best = time.process_time() - began, least_squares(function, data, truth) * (1 + 1e-5)
             rows.append((name, objective <= best, curve_fit_squares(function, data, len(truth)) <= best, seconds))
     table = pd.DataFrame(rows, columns=["family", "found", "curve_fit", "seconds"])
     print(table.groupby("family", sort=False).agg({"found": "mean", "curve_fit": "mean", "seconds": "median"}).round(3))
@@ -113,5 +117,19 @@ def main(count):
     print(f"curve_fit found {table.curve_fit.sum()}.")
 
 
+def field_case(name, seed):
+    """Return the same for a curve of field_curves.py, in its field's own units and design."""
+    curve, inputs, params, noise = FIELDS[name]
+
+    def function(_, *values):
+        return eval(curve, {**FUNCTIONS, **inputs, **dict(zip(params, values, strict=True))})
+
+    mean = function(None, *params.values())
+    y = mean + noise * np.ptp(mean) * np.random.default_rng([seed, *name.encode()]).normal(size=len(mean))
+    return f"y ~ {curve}", pd.DataFrame({**inputs, "y": y}), function, np.array([*params.values()], float)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    count = int(sys.argv[1]) if sys.argv[1:] else 20
+    main(FAMILIES, make_case, count)
+    main(FIELDS, field_case, count)

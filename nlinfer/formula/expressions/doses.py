@@ -22,7 +22,7 @@ def _negative(dose: Expression, block: Block) -> Array:
 
 
 def _count(dose: Expression, block: Block) -> tuple[int]:
-    return (np.count_nonzero(_negative(dose, block)),)
+    return (int(_negative(dose, block).sum()),)
 
 
 def check_doses(written: Node, columns: tuple[str, ...], rows: Rows, series: Callable[..., Any]) -> None:

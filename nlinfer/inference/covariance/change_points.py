@@ -8,7 +8,7 @@ with the change point known.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from nlinfer.core.linalg import diagonal
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.solvers.change_points import Held, Scan, scan, suspects
 
-if TYPE_CHECKING:
-    from nlinfer.inference.covariance.base import FitCovariance, Freedom
+# The module that defines these calls this one.
+FitCovariance: TypeAlias = Any
+Freedom: TypeAlias = Any
 
 #: A change point's error is such that the Wald interval at this level just holds the likelihood ratio's.
 _ALPHA = 0.05
@@ -82,7 +83,7 @@ class ChangePointFreedom:
 def _scans(estimate: Estimate) -> dict[tuple[int, int], Scan]:
     """Scan each member's parameters that the Jacobian cannot see, and keep those that move a jump."""
     positions, found = suspects(estimate.problem.mean) if estimate.null.any() else [], {}
-    for i, k in np.argwhere(estimate.null.any(-2)[:, positions]).tolist():
+    for i, k in np.argwhere(np.take(estimate.null.any(-2), positions, -1)).tolist():
         own = scan(estimate.problem.members(np.array([i])), estimate.params[i, None], positions[k])
         if own is not None and np.isfinite(own.value.min()):
             found[i, positions[k]] = own

@@ -45,7 +45,7 @@ def lift(mean: Submodels, x: Array, values: Array) -> Array:
     return np.concatenate(parts)
 
 
-def _slack(value: Array, rows: Array, size: int) -> Array:
+def _slack(value: Array, rows: Array | int, size: int) -> Array:
     """Return the rise in a summed loss within which another fit counts as equal."""
     return _EQUAL_FIT * value / np.maximum(rows - size, 1)
 
@@ -172,7 +172,7 @@ def find_start(problem: Problem, guess: Array, size: int) -> tuple[Array, Array]
         best = ends.params.reshape(starts.shape)[np.arange(batch), first]
     if not isinstance(mean, Curve):
         return best, np.full(best.shape, np.nan)
-    several_terms = min(len(mean.order), np.count_nonzero(mean.affine)) > 1 and starts.shape[1] > 1
+    several_terms = min(len(mean.order), int(mean.affine.sum())) > 1 and starts.shape[1] > 1
     heights = best[:, mean.affine]
     mixed = (heights < 0).any(-1) & (heights > 0).any(-1) & ~(guess[:, mean.affine] < 0).any(-1)
     for i in np.flatnonzero(mixed & several_terms):

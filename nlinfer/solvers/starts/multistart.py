@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.algebra import calls
 from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.linalg import dot, weigh
 from nlinfer.core.loss import Loss
@@ -44,6 +45,10 @@ _PATTERN = 1.5
 _PATIENCE_WITH_PATTERN, _PATIENCE = 12, 3
 #: The seed of the round among non-negative values, which no other round has.
 _POSITIVE_SEED = 1000
+#: The rounds without gain after which those values are given up, if a fit with a negative one is ahead.
+_POSITIVE_PATIENCE = (2, 2)
+#: A parameter that those values left at zero is released from this fraction of its size in the other fits.
+_NEAR_ZERO = 1e-4
 #: Which leader a proposal copies: the best one half of the time.
 _LEADER_ODDS = (0, 0, 0, 1, 2, 3)
 
@@ -152,15 +157,10 @@ def draw(projection: VariableProjection, seed: int, count: int, known: Array, mi
 
 
 def _round(
-    projection: VariableProjection,
-    seed: int,
-    count: int,
-    refined: int,
-    known: Array,
-    missed: Misfit,
-    steps: int = _FINAL_STEPS,
+    projection: VariableProjection, seed: int, known: Array, missed: Misfit, steps: int = _FINAL_STEPS
 ) -> tuple[Array, Array]:
-    """Draw `count` starts for each member, around `known` values, and refine the most promising."""
+    """Draw starts for each member, around `known` values, and refine the most promising."""
+    count, refined = _effort(projection.curve)
     params, value = refine(projection, draw(projection, seed, count, known, missed), 0)
     if known.ndim == 3:  # a draw close to its leader would only find it again
         old = refine(projection, known[:, :1], 0)[1]
@@ -175,38 +175,72 @@ def _round(
 
 
 def _non_negative(projection: VariableProjection) -> VariableProjection:
-    """Keep every parameter from being negative, unless its bounds require that."""
-    bounds = projection.bounds
-    low, high = np.outer([-np.inf, np.inf], np.ones(projection.curve.size)) if bounds is None else bounds
-    return replace(projection, bounds=np.array([np.where(high > 0, np.maximum(low, 0), low), high]))
+    """Keep the parameters that are not affine from being negative, or if written as ``1 - w``, above one.
+
+    A parameter's own bounds prevail.
+    """
+    curve, bounds = projection.curve, projection.bounds
+    low, high = np.outer([-np.inf, np.inf], np.ones(curve.size)) if bounds is None else bounds
+    if isinstance(curve, Expression):
+        fractions = [call.args[1] for call in calls(curve.tree, "-") if call.args[0] == 1]
+        fraction = np.array([name in fractions for name in curve.parameters]) & ~curve.affine
+        high = np.where(fraction & (low < 1), np.minimum(high, 1), high)
+    low = np.where((high > 0) & ~curve.affine, np.maximum(low, 0), low)
+    return replace(projection, bounds=np.array([low, high]))
 
 
-def _search(projection: VariableProjection, known: Array, count: int, refined: int) -> Array:
-    members, nonlinear = len(known), int(np.sum(~projection.curve.affine))
-    everything, unknown = unexplained(projection.block, members), known * np.nan
-    found = [_round(projection, 0, count, refined, known, everything)]
-    if not np.isnan(known).all():  # a poor guess must not hide the optimum
-        found.append(_round(projection, 0, count, refined, unknown, everything))
-    if nonlinear > 1:
-        # Fields define their parameters to be positive, and wrong signs have wide basins that catch most draws.
-        positive = _round(_non_negative(projection), _POSITIVE_SEED, count, refined, unknown, everything)[0]
-        found.append(refine(projection, positive, _FINAL_STEPS))
-    params, value = (np.hstack(part) for part in zip(*found, strict=True))
-    leaders, values = _best(np.hstack([params, params]), np.hstack([value, value]), LEADERS)
-    agreed = sum((own <= values[:, :1] * (1 + _AGREEMENT)).sum(1) // _AGREEING > 0 for _, own in found)
-    running, idle = np.arange(members), np.zeros(members, int) + agreed
-    for seed in range(1, 8 + 4 * nonlinear):
+def _leaders(*found: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Return the best distinct fits of several rounds, repeated if they are too few."""
+    params, value = (np.hstack(2 * part) for part in zip(*found, strict=True))
+    return _best(params, value, LEADERS)
+
+
+def _evolve(
+    projection: VariableProjection, found: tuple[Array, Array], idle: Array, patience: tuple[int, int]
+) -> tuple[Array, Array]:
+    """Redraw parts of the leaders until some rounds bring no gain: `patience`, without a pattern and with one."""
+    (leaders, values), running = found, np.arange(len(idle))
+    for seed in range(1, 8 + 4 * len(projection.curve.order)):
         missed = misfit(projection.members(running), leaders[running, 0])
         suspect = (missed.pattern > _PATTERN) | np.isinf(values[running, 0])
-        patience = np.where(suspect, min(1 + 2 * nonlinear, _PATIENCE_WITH_PATTERN), min(1 + nonlinear // 2, _PATIENCE))
-        going = idle[running] < patience
+        going = idle[running] < np.where(suspect, patience[1], patience[0])
         running, missed = running[going], Misfit._make(part[going] for part in missed)
         if not len(running):
             break
-        params, value = _round(projection.members(running), seed, count, refined, leaders[running], missed)
+        params, value = _round(projection.members(running), seed, leaders[running], missed)
         idle[running] = np.where(value.min(1) < values[running, 0] * (1 - _SAME_ROUGH), 0, idle[running] + 1)
-        merged = np.concatenate([leaders[running], params], 1), np.concatenate([values[running], value], 1)
-        leaders[running], values[running] = _best(*merged, LEADERS)
+        leaders[running], values[running] = _leaders((leaders[running], values[running]), (params, value))
+    return leaders, values
+
+
+def _search(projection: VariableProjection, known: Array) -> Array:
+    members, order = len(known), projection.curve.order
+    everything, unknown = unexplained(projection.block, members), known * np.nan
+    found = [_round(projection, 0, known, everything)]
+    if not np.isnan(known).all():  # a poor guess must not hide the optimum
+        found.append(_round(projection, 0, unknown, everything))
+    if len(order) > 1:
+        # Fields define their parameters to be positive, and wrong signs have wide basins that catch most draws.
+        restricted = _non_negative(projection)
+        params, value = _leaders(_round(restricted, _POSITIVE_SEED, unknown, everything))
+        rivals, least = _leaders(*found)
+        outside = (np.clip(rivals[:, 0], *np.asarray(restricted.bounds)) != rivals[:, 0]).any(-1)
+        behind = outside & (value[:, 0] > least[:, 0] * (1 + _SAME_ROUGH))
+        if len(index := np.flatnonzero(behind)):
+            own = params[index], value[index]
+            params[index], value[index] = _evolve(restricted.members(index), own, 0 * index, _POSITIVE_PATIENCE)
+        # At exactly zero a squared parameter has no slope, and could never leave.
+        stranded = (params == 0) & ~projection.curve.affine
+        params = np.where(stranded, _NEAR_ZERO * np.median(np.abs(rivals), 1, keepdims=True), params)
+        found.append(refine(projection, np.clip(params, *np.asarray(restricted.bounds)), _FINAL_STEPS))
+    leaders, values = _leaders(*found)
+    agreeing = sum(np.count_nonzero(value <= values[:, :1] * (1 + _AGREEMENT), axis=1) for _, value in found)
+    patience = min(1 + len(order) // 2, _PATIENCE), min(1 + 2 * len(order), _PATIENCE_WITH_PATTERN)
+    leaders, values = _evolve(projection, (leaders, values), np.where(agreeing >= _AGREEING, 1, 0), patience)
+    if not np.isnan(known).all():  # of equal fits, such as aliases, the one that the guess leads to comes first
+        params, value = _best(*found[0], 1)
+        equal = value[:, 0] <= values[:, 0] * (1 + _SAME_REFINED)
+        leaders[equal, 0] = params[equal, 0]
     return np.where(np.isfinite(values)[..., None], leaders, leaders[:, :1])
 
 
@@ -224,7 +258,7 @@ def quick_search(projection: VariableProjection) -> Array:
     """Return the least loss that a single round finds for each member of a batch."""
     block, size = projection.block, projection.curve.size
     unknown, everything = np.full((len(block.y), size), np.nan), unexplained(block, len(block.y))
-    return _round(projection, 0, *_effort(projection.curve), unknown, everything, _FIRST_STEPS)[1].min(-1)
+    return _round(projection, 0, unknown, everything, _FIRST_STEPS)[1].min(-1)
 
 
 def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: Array) -> Array:
@@ -232,12 +266,12 @@ def search(curve: Curve, loss: Loss, block: Block, bounds: Array | None, known: 
 
     `known`, ``(members, p)``, holds any guesses, and NaN elsewhere.
     """
-    nonlinear, (count, refined) = len(curve.order), _effort(curve)
+    nonlinear, count = len(curve.order), _effort(curve)[0]
     with np.errstate(all="ignore"):
         projection = stand_in(curve, loss, block, bounds)
         if not nonlinear:
             return refine(projection, np.zeros((len(known), LEADERS, curve.size)), 0)[0]
         length = max(32 * _CHUNK // (count * block.y.shape[-1]), 1)
         parts = np.split(np.arange(len(known)), range(length, len(known), length))
-        found = parallel_map(lambda part: _search(projection.members(part), known[part], count, refined), parts)
+        found = parallel_map(lambda part: _search(projection.members(part), known[part]), parts)
         return np.concatenate(list(progress(found, len(parts), "search") if len(parts) > 1 else found))

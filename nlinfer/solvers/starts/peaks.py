@@ -8,13 +8,25 @@ from __future__ import annotations
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.curves import Curve
+from nlinfer.core.algebra import calls, names
+from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.loss import Loss
 from nlinfer.core.rows import Block
 from nlinfer.solvers.starts.multistart import arrange, search
 
-#: A peak falls below this fraction of its height at both ends of the data.
-_TAILS = 0.5
+#: A peak falls below this fraction of its height at both ends of the data. Without a centre in the formula it must
+#: fall below the second, which tells it from a hump, such as a yield curve's.
+_TAILS, _TAILS_WITHOUT_CENTRE = 0.5, 0.02
+
+
+def _has_centre(curve: Curve) -> bool:
+    """Whether an expression holds a difference such as ``x - center``."""
+    if not isinstance(curve, Expression):
+        return False
+    kinds = (
+        {set(names(arg)) <= set(curve.columns) for arg in call.args if names(arg)} for call in calls(curve.tree, "-")
+    )
+    return any(len(kind) == 2 for kind in kinds)
 
 
 def heights(curve: Curve, block: Block, params: Array) -> Array:
@@ -26,7 +38,8 @@ def heights(curve: Curve, block: Block, params: Array) -> Array:
     ends = basis[..., [0, -1]]
     # A single peak climbs to its top and descends, and travels no further.
     single = np.abs(np.diff(basis)).sum(-1) <= 1.001 * (2 * top - ends.sum(-1))
-    marked[affine] = (single & (ends.max(-1) < _TAILS * top)).any(0)
+    tails = _TAILS if _has_centre(curve) else _TAILS_WITHOUT_CENTRE
+    marked[affine] = (single & (ends.max(-1) < tails * top)).any(0)
     return marked
 
 

@@ -6,12 +6,13 @@ is listed twice is twice as likely.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.algebra import ARITHMETIC, Call, Node, degree, evaluate, names, walk
+from nlinfer.core.algebra import ARITHMETIC, Call, Node, evaluate, names, walk
 from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.rows import Block
 from nlinfer.solvers.starts.frequencies import Spectrum, periodograms
@@ -34,6 +35,11 @@ _BLIND_FRACTION = 0.06
 _HARMONICS = (1, 1, 1, 0.5)
 
 _INVERSES: dict[str, Any] = {"exp": lambda t: np.log(np.abs(t)), "expm1": np.log1p, "log": np.exp, "log1p": np.expm1}
+
+
+@lru_cache(maxsize=4096)
+def _names(node: Node) -> frozenset[str]:
+    return frozenset(names(node))
 
 
 class CommonRandomNumbers:
@@ -123,10 +129,10 @@ class _Proposer:
         return random.pick(near, near, self.at_row(column, focused=True), scale, 1 / scale, 5 / scale, rare)
 
     def unknown(self, node: Node) -> bool:
-        return any(name not in self.values for name in names(node))
+        return not _names(node) <= self.values.keys()
 
     def varies(self, node: Node) -> bool:
-        return isinstance(self.curve, Expression) and degree(node, self.curve.columns) > 0
+        return isinstance(self.curve, Expression) and not _names(node).isdisjoint(self.curve.columns)
 
     def scalable(self, node: Node) -> bool:
         """Whether a parameter not yet drawn can give this part any size."""

@@ -133,7 +133,7 @@ def _scores(grid: Grid, rest: Array, basis: Array) -> Array:
 
 
 def _best_two(grid: Grid, rest: Array, basis: Array) -> tuple[Array, Array]:
-    """Return each group's best candidate, and the best of those that are unlike it, ``(groups, 2)``, and their scores."""
+    """Return each group's best candidate and the best that is unlike it, ``(groups, 2)``, and their scores."""
     flat = basis.reshape(-1, basis.shape[-1])
     overlap = ((flat @ flat.T) ** 2).reshape(2 * basis.shape[:2]).sum((1, 3))
     alike = np.where((basis.shape[1] - overlap < _ALIKE) & (not rest.any()), np.inf, 0)

@@ -35,6 +35,11 @@ def _periods(curve: Curve, params: Array, block: Block) -> Array:
             slopes = Expression(angle, curve.parameters, curve.columns).value_and_jacobian(params, block)[1]
             steady = (np.ptp(slopes, axis=-1) == 0) & (slopes[..., 0] != 0)
             periods = np.where(steady, 2 * np.pi / np.abs(slopes[..., 0]), periods)
+    for j in curve.order if curve.opaque else ():
+        step = np.arange(curve.size) == j
+        here, radian, turn = (curve.value(params + angle * step, block) for angle in (0, 1, 2 * np.pi))
+        returns = dot(turn - here, turn - here) < _SAME_CURVE * dot(radian - here, radian - here)
+        periods[returns, j] = 2 * np.pi
     return periods
 
 
@@ -112,7 +117,12 @@ def _follow(curve: Curve, block: Block, bounds: Array | None, params: Array, mov
 
 def _symmetries(curve: Curve, block: Block, bounds: Array | None, params: Array, anchor: Array) -> Array | slice:
     """Select the moves that are worth trying: in a large batch, those that often keep a few members' curves."""
-    if len(params) < 3 * _SCOUTS or bounds is not None or (isinstance(curve, Expression) and curve.angles):
+    if (
+        len(params) < 3 * _SCOUTS
+        or bounds is not None
+        or curve.opaque
+        or (isinstance(curve, Expression) and curve.angles)
+    ):
         return slice(None)
     # A curve that is nearly flat is kept by almost any move, so the scouts come from the half that vary most.
     varied = np.argsort(np.nan_to_num(np.ptp(block.y, axis=-1)))[len(params) // 2 :]

@@ -80,7 +80,7 @@ class VariableProjection:
 
     def project(self, params: Array, weights: Array | None = None, passes: int = 1) -> State:
         """Solve for the affine parameters, under a quantile's working `weights`, which each pass renews."""
-        block, affine = self.block, np.flatnonzero(self.curve.affine).tolist()
+        block, affine = self.block, self.curve.affine_first[: self.curve.size - len(self.curve.order)]
         params = params.copy("K")
         origin = None if self.bounds is None else np.clip(0, *self.bounds[:, affine])
         params[:, affine] = 0 if origin is None else origin
@@ -118,10 +118,10 @@ class VariableProjection:
     def _linearize(self, params: Array, weights: Array | None, held: Array | None, passes: int = 1) -> State:
         """Project, and return the normal equations of a step from there, with the affine parameters first."""
         block, state = self.block, self.project(params, weights, passes)
-        order = np.argsort(~self.curve.affine, kind="stable").tolist()
+        order = self.curve.affine_first
         params, residual = state["params"], state.pop("residual")
         eta, jacobian = self.curve.slopes(params, block.x, order)
-        if self.curve.affine.any():
+        if len(self.curve.order) < len(order):
             # An asymptote that runs off leaves a difference of huge terms, whose rounding can be made to fit.
             error = block.y - eta - residual
             allowed = _NOISY**2 * dot(residual, residual) + _NOISY_RESPONSE**2 * dot(block.y, block.y)
@@ -148,7 +148,7 @@ class VariableProjection:
 
     def _moved(self, state: State, damping: Array) -> Array:
         """Return the parameters after a damped Gauss-Newton step."""
-        matrix, others = state["matrix"].copy("K"), np.flatnonzero(~self.curve.affine)
+        matrix, others = state["matrix"].copy("K"), self.curve.affine_first[-len(self.curve.order) :]
         np.einsum("bii->bi", matrix)[:] *= 1 + damping[:, None]
         moved = state["params"].copy("K")
         moved[:, others] += eliminate(matrix, state["gradient"]) / state["units"][:, -len(others) :]

@@ -70,8 +70,9 @@ def _settle_zero(problem: Problem, solution: Solution) -> Solution:
     params = solution.params
     mirrored, vanished = (np.abs(_moved_curves(problem, params, factor)).max(-1) for factor in (-1, 0))
     residual = np.sqrt(2 * np.abs(solution.value[0]) / problem.rows.count)
-    for j in np.flatnonzero((mirrored == 0) & np.isfinite(vanished) & problem.free & (params[0] != 0)):
-        near_zero = params[0, j] * np.sqrt(np.fmin(_NEXT_TO_ZERO * residual / vanished[j], 1))
+    for j in np.flatnonzero((mirrored == 0) & np.isfinite(vanished) & problem.free & (params[0] != 0)).tolist():
+        size = max(params[0, j], problem.clip(-params)[0, j], key=lambda at: (abs(at), at))  # positive if allowed
+        near_zero = size * np.sqrt(np.fmin(_NEXT_TO_ZERO * residual / vanished[j], 1))
         if problem.clip(params * 0)[0, j] != 0:
             continue
         end = solve(problem.pin(j, near_zero), params, _REFIT_ITERATIONS)
