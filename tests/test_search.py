@@ -34,6 +34,7 @@ def test_calendar_years_give_the_fit_of_years_since_the_first(rate):
     raw, shifted = (nlinfer.nls(f"y ~ a * exp(b * {x})", data).fit() for x in ("year", "(year - 2005)"))
     assert_allclose([raw.params.b, raw.bse.b], [shifted.params.b, shifted.bse.b], rtol=1e-5)
     assert 0 < raw.bse.a < np.inf
+    assert_allclose(raw.wald_test("a = 0").pvalue, raw.pvalues.a)
 
 
 @pytest.mark.parametrize(

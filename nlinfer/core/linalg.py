@@ -11,6 +11,8 @@ from nlinfer.core import Array
 EPS = float(np.finfo(float).eps)
 #: A residual this small beside its response is the rounding of a fit that passes through the row.
 INTERPOLATED = 1e-11
+#: A column beyond two to this power, or its reciprocal, is scaled before it is squared.
+_MOST_EXPONENT = 480
 #: A pivot below this fraction of its column's sum of squares is rounding.
 _LEAST_PIVOT = 50 * EPS
 
@@ -164,6 +166,16 @@ def orthogonalize(factor: Array, tolerance: float) -> tuple[Array, Array]:
         Row j is zero, unless earlier columns explain column j to within `tolerance` of the
         terms that cancel. Then it is that vanishing combination, with one in place j.
     """
+    exponents = np.frexp(np.abs(factor).max(-2, initial=0))[1]
+    if np.abs(exponents).max(initial=0) > _MOST_EXPONENT:
+        units = np.ldexp(1.0, -np.clip(exponents, -1000, 1000))[:, None]
+        whitener, null = _orthogonalize(factor * units, tolerance)
+        with np.errstate(all="ignore"):
+            return whitener * units, null * units / transpose(units)
+    return _orthogonalize(factor, tolerance)
+
+
+def _orthogonalize(factor: Array, tolerance: float) -> tuple[Array, Array]:
     batch, length, size = factor.shape
     norms = (factor * factor).sum(-2)
     basis = np.zeros((batch, size, length))
