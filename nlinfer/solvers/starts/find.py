@@ -70,11 +70,9 @@ def _without_cancelling_peaks(pilot: Problem, block: Block, leaders: Array) -> A
     found = one_signed(curve, pilot.loss, block, pilot.bounds, leaders)
     if found is None:
         return leaders[0]
-    free, signed = (
-        solve(pilot, leaders[:1], _ITERATIONS, _TOLERANCE),
-        solve(pilot, found[None], _ITERATIONS, _TOLERANCE),
-    )
-    slack = _slack(free.value[0], pilot.rows.count, curve.size)
+    start, turned = found
+    free, signed = (solve(pilot, point[None], _ITERATIONS, _TOLERANCE) for point in (leaders[0], start))
+    slack = turned * _slack(free.value[0], pilot.rows.count, curve.size)  # each contrary peak must earn its place
     return signed.params[0] if signed.value[0] <= free.value[0] + slack else leaders[0]
 
 

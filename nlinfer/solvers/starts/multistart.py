@@ -37,7 +37,8 @@ _REFINED, _MOST_REFINED = 12, 48
 _FIRST_STEPS, _FINAL_STEPS = 6, 30
 #: Losses within this fraction are one optimum: after the first steps, after all, and for counting agreement.
 _SAME_ROUGH, _SAME_REFINED, _AGREEMENT = 1e-3, 1e-5, 1e-4
-#: An optimum that this many refined proposals reach has already had the benefit of one idle round.
+#: An optimum that this many refined proposals reach has had the benefit of an idle round, or of two if they come
+#: from different rounds.
 _AGREEING = 3
 #: Residuals whose serial correlation is this many standard errors show a pattern, as at a false optimum.
 _PATTERN = 1.5
@@ -234,9 +235,10 @@ def _search(projection: VariableProjection, known: Array) -> Array:
         params = np.where(stranded, _NEAR_ZERO * np.median(np.abs(rivals), 1, keepdims=True), params)
         found.append(refine(projection, np.clip(params, *np.asarray(restricted.bounds)), _FINAL_STEPS))
     leaders, values = _leaders(*found)
-    agreeing = sum(np.count_nonzero(value <= values[:, :1] * (1 + _AGREEMENT), axis=1) for _, value in found)
+    agreeing = np.array([np.count_nonzero(own <= values[:, :1] * (1 + _AGREEMENT), axis=1) for _, own in found])
+    idle = np.where(agreeing.sum(0) >= _AGREEING, np.minimum(np.count_nonzero(agreeing, axis=0), 2), 0)
     patience = min(1 + len(order) // 2, _PATIENCE), min(1 + 2 * len(order), _PATIENCE_WITH_PATTERN)
-    leaders, values = _evolve(projection, (leaders, values), np.where(agreeing >= _AGREEING, 1, 0), patience)
+    leaders, values = _evolve(projection, (leaders, values), idle, patience)
     if not np.isnan(known).all():  # of equal fits, such as aliases, the one that the guess leads to comes first
         params, value = _best(*found[0], 1)
         equal = value[:, 0] <= values[:, 0] * (1 + _SAME_REFINED)

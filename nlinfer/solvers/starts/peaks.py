@@ -43,8 +43,10 @@ def heights(curve: Curve, block: Block, params: Array) -> Array:
     return marked
 
 
-def one_signed(curve: Curve, loss: Loss, block: Block, bounds: Array | None, leaders: Array) -> Array | None:
-    """Return one member's best fit in which the peaks have one sign.
+def one_signed(
+    curve: Curve, loss: Loss, block: Block, bounds: Array | None, leaders: Array
+) -> tuple[Array, int] | None:
+    """Return one member's best fit in which the peaks have one sign, and how many of them it turns over.
 
     `leaders` are its best fits, ``(count, p)``. None says that the first has no peaks of opposite signs.
     """
@@ -56,4 +58,5 @@ def one_signed(curve: Curve, loss: Loss, block: Block, bounds: Array | None, lea
     basis = np.abs(curve.slopes(leaders[:1], block.x, np.flatnonzero(marked).tolist())[1][0])
     side = int(leaders[0, marked] @ basis.sum(-1) < 0)
     limits[side, marked] = np.clip(0, *limits[:, marked])
-    return search(curve, loss, block, limits, np.full((1, curve.size), np.nan))[0, 0]
+    turned = int(np.count_nonzero(np.clip(leaders[0], *limits)[marked] != leaders[0, marked]))
+    return search(curve, loss, block, limits, np.full((1, curve.size), np.nan))[0, 0], turned
