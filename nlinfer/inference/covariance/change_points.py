@@ -80,6 +80,13 @@ class ChangePointFreedom:
         return self.others.of_trace(directions)
 
 
+def _dispersion(whitened: Array, bread: Array, plain: float) -> float:
+    """Return the dispersion of the noisiest direction, as it is the noisier side of a jump that misplaces it."""
+    if not whitened.size or not np.isfinite(whitened + bread).all():
+        return plain
+    return float(np.linalg.eigvals(np.linalg.pinv(bread) @ whitened).real.max())
+
+
 def _scans(estimate: Estimate) -> dict[tuple[int, int], Scan]:
     """Scan each member's parameters that the Jacobian cannot see, and keep those that move a jump."""
     positions, found = suspects(estimate.problem.mean) if estimate.null.any() else [], {}
@@ -102,16 +109,15 @@ def with_change_points(covariance: FitCovariance) -> FitCovariance:
     live, axes, points = diagonal(held.whitener) != 0, np.zeros(estimate.params.shape, bool), []
     df = np.where(held.freedom.normal, np.inf, np.maximum(estimate.nobs - estimate.rank - len(positions), 1))
     for (i, j), found in scans.items():
-        # Residuals that are only rounding leave no doubt beyond the gap itself.
-        ratios = diagonal(whitened)[i, live[i]] / diagonal(bread)[i, live[i]]
-        dispersion = np.nan_to_num(ratios.mean() if len(ratios) else 2 * found.value.min() / estimate.nobs[i])
+        own = np.ix_(live[i], live[i])
+        dispersion = _dispersion(whitened[i][own], bread[i][own], 2 * found.value.min() / estimate.nobs[i])
         points.append(ChangePoint(i, j, found, dispersion, df[i]))
         error = np.abs(points[-1].interval(_ALPHA) - estimate.params[i, j]).max() / critical_value(df[i], _ALPHA)
         # The direction that the rows could not see becomes a whitened one, of unit variance.
         direction = estimate.null[i, np.flatnonzero(estimate.null[i, :, j])[0]]
         whitener[i, j], null[i, j], axes[i, j] = error * direction / direction[j], 0, True
-        for matrix, own in ((whitened, 1), (bread, 1 / (_inflation(_ALPHA) * dispersion or 1))):
-            matrix[i, j], matrix[i, :, j], matrix[i, j, j] = 0, 0, own
+        for matrix, entry in ((whitened, 1), (bread, 1 / (_inflation(_ALPHA) * dispersion or 1))):
+            matrix[i, j], matrix[i, :, j], matrix[i, j, j] = 0, 0, entry
     freedom = ChangePointFreedom(held.freedom, axes, df, tuple(points))
     located = replace(estimate, whitener=whitener, null=null)
     return replace(
