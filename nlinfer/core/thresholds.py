@@ -23,6 +23,8 @@ HELD_ROWS = 2**18
 
 #: The rows that a search for starts sees at first, and if that finds nothing sound.
 SEARCH_ROWS = (400, 4000)
+#: This many groups of a simple curve share their candidates for starts.
+SHARED_SEARCH_GROUPS = 48
 #: The rows that propose a fact about the data, such as its bulk or its ties, which all the rows then confirm.
 PROPOSAL_ROWS = 2000
 

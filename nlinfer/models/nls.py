@@ -22,16 +22,18 @@ from nlinfer.families import NAMED
 from nlinfer.families.base import Family
 from nlinfer.families.support import Support
 from nlinfer.formula.expressions.curves import CurveFormula
+from nlinfer.formula.expressions.doses import check_doses
 from nlinfer.formula.expressions.syntax import write_expression
 from nlinfer.formula.expressions.variance import read_variance
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.models import labelling
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
 from nlinfer.models.solving import Start
 from nlinfer.samples.specification import frame_arrays
 from nlinfer.solvers import methods
-from nlinfer.solvers.curve import fit_curve
+from nlinfer.solvers.curve import fit_curve, why_unfinished
 from nlinfer.solvers.loop import Solution
 from nlinfer.solvers.methods import SolverOptions
 from nlinfer.solvers.starts.find import find_start, lift
@@ -84,7 +86,7 @@ class NLS(Model):
     exog : array, (n,), (n, k) or (k, n), or DataFrame
         What `func` is given as x, in the same shape.
     func : callable
-        ``func(x, *params)``, as for `scipy.optimize.curve_fit`. A row's value may depend on that row only.
+        ``func(x, *params)``, as for `scipy.optimize.curve_fit`.
     start : dict or sequence, optional
     **options
         As in `nlinfer.nls`, except ``params``.
@@ -144,6 +146,7 @@ class NLS(Model):
         formula = CurveFormula(inputs.formula, inputs.scope, self._submodels, self.fixed, declared)
         self._read(formula, inputs.data, rows, support)
         self._written, curve = formula.reading
+        check_doses(self._written, curve.columns, self.sample.rows, self.sample.series)
         self._name_parameters(curve.parameters)
         return self._with_submodels(curve) if self._submodels else curve
 
@@ -163,10 +166,10 @@ class NLS(Model):
         label = getattr(self.func, "__name__", "f").replace("<lambda>", "f")
         self._written = Call(label, (*self.sample.reader.design.inputs, *arguments))
         held = np.array([self.fixed.get(name, np.nan) for name in arguments])
-        x = self.sample.rows.sample(64).whole().x
+        limits = np.array([self._intervals.get(name, (-np.inf, np.inf)) for name in self.exog_names]).T
         given = self._named("start", start)
         first = np.array([given.get(name, np.nan) for name in self.exog_names])
-        return function_curve(func, exog, transposed, held, x, first)
+        return function_curve(func, exog, transposed, held, self.sample.rows, first, limits)
 
     def _with_submodels(self, curve: Expression) -> Submodels:
         design, self._probe = self.sample.reader.design, self.sample.exemplars().x
@@ -288,7 +291,7 @@ class NLS(Model):
             return methods.run(problem, start, options), []
         solution, searched, other = fit_curve(problem, guess, options.maxiter, options.tol)
         if len(guess) > 1:
-            return solution, []
+            return solution, labelling.batch_remarks(self.exog_names, solution, other)
         if not np.isfinite(solution.value[0]):
             raise DataError(self._undefined_message(problem))
         remarks = (
@@ -297,13 +300,8 @@ class NLS(Model):
             else []
         )
         if np.isfinite(other).all() and self._nuisance() is None and not identify(problem, solution).undefined.any():
-            remarks.append(self._other_labelling(solution.params[0], other[0]))
-        return solution, remarks
-
-    def _other_labelling(self, params: Array, other: Array) -> str:
-        changed = np.flatnonzero(np.abs(other - params) > 1e-2 * np.abs(params))
-        start = ", ".join(f"{self.exog_names[j]!r}: {other[j]:.4g}" for j in changed)
-        return f"Another labelling gives the same curve; start={{{start}}} selects it."
+            remarks += labelling.offer(self.exog_names, problem, solution, other)
+        return solution, remarks + why_unfinished(problem, solution)
 
     def _undefined_message(self, problem: Problem) -> str:
         where = (

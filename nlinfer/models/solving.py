@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
@@ -82,7 +81,7 @@ class SolvableModel(BaseModel):
     def _on(self: S, sample: Sample) -> S:
         """Return this model for other rows."""
         model = copy.copy(self)
-        model.sample, model.problem = sample, replace(self.problem, rows=sample.rows)
+        model.sample, model.problem = sample, self.problem.on(sample.rows)
         return model
 
     @property
@@ -197,7 +196,7 @@ class SolvableModel(BaseModel):
             if options.named:  # the algorithm that was asked for takes its own path, under what was learned
                 solution = self._optimum(problem, start_params, options)[0]
         estimate = identify(problem, solution, learned)
-        return Solved(estimate, tuple(self._notes(estimate, notes)) if len(solution.params) == 1 else ())
+        return Solved(estimate, tuple(self._notes(estimate, notes)) if len(solution.params) == 1 else tuple(notes))
 
     def _optimum(self, problem: Problem, start_params: Start, options: SolverOptions) -> tuple[Solution, list[str]]:
         """Minimise a problem that has nothing left to learn; also return any remarks on how that went."""

@@ -9,8 +9,9 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import dot, transpose
+from nlinfer.core.linalg import dot, length, transpose
 from nlinfer.families.base import Family, Noise
+from nlinfer.inference.covariance.change_points import with_change_points
 from nlinfer.inference.estimate import Estimate, estimable
 
 #: A contrast with more than this fraction of its variance in blind directions has no error.
@@ -116,7 +117,9 @@ class Covariance:
     def errors(self, contrasts: Array) -> Array:
         """Return the standard error of each of `contrasts`, ``(batch, c)``."""
         directions = self.directions(contrasts)
-        return np.sqrt(np.maximum(dot(directions @ self.whitened, directions), 0))
+        sizes = length(directions)  # the square of an error may not fit in a float
+        directions = directions / np.where(sizes > 0, sizes, 1)[..., None]
+        return sizes * np.sqrt(np.maximum(dot(directions @ self.whitened, directions), 0))
 
     def df(self, contrasts: Array) -> Array:
         """Return the t degrees of freedom of each of `contrasts`, ``(batch, c)``."""
@@ -201,8 +204,9 @@ class CovarianceType(ABC):
         """Return the covariance of `estimate`."""
         found = self._estimate(estimate)
         if self.use_t is None or (self.use_t and not found.freedom.normal):
-            return found
-        return replace(found, freedom=FixedFreedom(estimate.nobs - estimate.rank if self.use_t else np.inf))
+            return with_change_points(found)
+        freedom = FixedFreedom(estimate.nobs - estimate.rank if self.use_t else np.inf)
+        return with_change_points(replace(found, freedom=freedom))
 
 
 def default_freedom(estimate: Estimate) -> FixedFreedom:
@@ -219,4 +223,4 @@ def unless_exact(estimate: Estimate, squares: Array, whitened: Array) -> Array:
 def unit_length(directions: Array) -> Array:
     """Scale whitened directions to length one; NaN for any of length zero."""
     with np.errstate(all="ignore"):
-        return directions / np.sqrt(dot(directions, directions))[..., None]
+        return directions / length(directions)[..., None]
