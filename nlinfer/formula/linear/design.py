@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -106,11 +106,15 @@ def _code(terms: tuple[tuple[_Shape, ...], ...]) -> tuple[list[str], dict[str, s
 
 @dataclass(frozen=True)
 class Coded:
-    """A design matrix, ``(k, n)``, whose factors stay as codes until ``coded[..., rows]`` needs their columns."""
+    """A design matrix, ``(k, n)``, whose factors stay as codes until ``coded[..., rows]`` needs their columns.
+
+    Its `extras` are values for each row that the mean reads but that are no columns. They become a block's extras.
+    """
 
     values: dict[str, Array]
     subterms: list[Subterm]
     shape: tuple[int, int]
+    extras: Mapping[str, Array] = field(default_factory=dict)
     ndim = 2
 
     def take(self, positions: Array) -> Coded:
@@ -185,9 +189,14 @@ class Design:
         return cls([terms], {label: Factor(label, codes[label], columns, scope) for label in labels})
 
     @property
+    def variables(self) -> list[str]:
+        """The columns of data that its own columns are made from."""
+        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+
+    @property
     def inputs(self) -> list[str]:
         """The columns of data that it reads."""
-        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+        return self.variables
 
     @property
     def dummies(self) -> range:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.data.columns import clean, is_number, is_time, level_counts, quote, refuse_disguised, warn_of_case
+from nlinfer.data.columns import Column, clean, is_number, is_time, level_counts, quote, refuse_disguised, warn_of_case
 from nlinfer.data.frame import Table, as_array, unknown_name
 from nlinfer.errors import DataError, DataWarning, FormulaError, InputError, listing, warn
 from nlinfer.formula.linear.python import Code
@@ -135,6 +135,16 @@ class Factor:
             table.refuse_infinite(self.label, values)
         return values, declared
 
+    def labels(self, table: Table) -> Column:
+        """Return its values as labels, whatever their type."""
+        if not self.inputs:
+            self._evaluate(table)
+        if self.code is None:
+            return table.columns[self.inputs[0]]
+        if self.transforms or (values := self._run(self.code, table)[0]).ndim > 1:
+            raise FormulaError(f"{self.label!r} cannot label levels. Compute the labels as a column of the data.")
+        return values
+
     def examples(self, table: Table) -> Array:
         """Return the position of one row for each level, up to one more than a design can have."""
         value = self._evaluate(table)
@@ -154,7 +164,8 @@ class Factor:
         if len(levels) > MAX_COLUMNS or len(levels) > max(500, 0.9 * len(table.index)):
             raise DataError(
                 f"{self.label!r} has {len(levels):,} levels in {len(table.index):,} rows, too many for a column each. "
-                "If it is an identifier, leave it out or pass it as cluster=; otherwise merge its rare levels."
+                "If it is an identifier, absorb it, as in 'y ~ x | firm', or pass it as cluster=; otherwise merge its "
+                "rare levels."
             )
         self.levels, self.contrast = tuple(levels.tolist() if hasattr(levels, "tolist") else levels), value.contrast
         warn_of_case(self.label, self.levels)

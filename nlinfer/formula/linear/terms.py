@@ -65,9 +65,51 @@ def _unquote(code: str) -> str:
     return re.sub(r"""\b_Q\((['"])(.*?)\1\)""", r"`\2`", code)
 
 
+def _bars(formula: str) -> tuple[list[int], bool]:
+    """Return where a formula has a ``|`` outside all brackets, and whether it has one in a term's own parentheses."""
+    plain = _QUOTED.sub(lambda match: "_" * len(match[0]), formula)
+    places, calls, grouped = [], [], False
+    for match in re.finditer(r"[(\[{}\])|]", plain):
+        if match[0] in "([{":
+            calls.append(match[0] != "(" or bool(re.search(r"[\w)\]]\s*$", plain[: match.start()])))
+        elif match[0] != "|":
+            del calls[-1:]
+        elif not calls:
+            places.append(match.start())
+        else:
+            grouped = grouped or not any(calls)
+    return places, grouped
+
+
+def split_absorbed(formula: str) -> tuple[str, str | None]:
+    """Return a formula without its absorbed terms, and the text of those if there are any."""
+    places, grouped = _bars(formula) if "|" in formula else ([], False)
+    if not places:
+        return formula, None
+    text, absorbed = formula[: places[0]], formula[places[0] + 1 :]
+    if grouped:
+        raise FormulaError("a formula cannot have both absorbed and random effects. Write one kind as terms, by C().")
+    if len(places) > 1 or "~" in absorbed or not absorbed.strip() or text.rstrip().endswith("~"):
+        raise FormulaError(
+            f"{formula!r} must have one '|', between the regressors and the factors to absorb, as in "
+            "'y ~ x | firm + year'. For Python's 'or', write I(a | b)."
+        )
+    if re.search(r"\^|\w\[", _QUOTED.sub("_", absorbed)):
+        raise FormulaError(
+            f"cannot absorb {absorbed.strip()!r}. Write a:b for the combinations of two factors, and put a slope for "
+            "each level before the '|', as C(firm):x."
+        )
+    return text, absorbed
+
+
 @lru_cache(maxsize=256)
 def parse_terms(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
     """Return the terms on the left and on the right of a formula, and each factor's code by label."""
+    if "|" in formula and _bars(formula)[0]:
+        raise FormulaError(
+            f"the '|' in {formula!r} would absorb effects, which only ols, poisson and the other models of a linear "
+            "predictor do. Write the factor as C(firm), or for Python's 'or' write I(a | b)."
+        )
     if "^" in _QUOTED.sub("", formula):
         raise FormulaError(f"'^' is not a power in {formula!r}. Write I(x ** 2) for a square, as in Python.")
     if re.search(r"[~+*(]\s*\.\s*($|[-+*)])", _QUOTED.sub("_", formula)):

@@ -1,0 +1,331 @@
+"""Weighted least squares on the dummies of several factors, without forming them.
+
+The largest factor is eliminated exactly, since its Gram block is diagonal. The Schur complement of the others comes
+from level-by-level tables of weights, and is solved by preconditioned conjugate gradients (Golub and Van Loan 2013,
+section 11.5), so the iterations never touch the rows. The levels of all the factors lie end to end along one axis.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nlinfer.core import Array, thresholds
+from nlinfer.core.linalg import dot, weigh
+from nlinfer.core.threads import parallel_map, stop_if_interrupted
+
+#: Effects that trade off make the Schur complement singular. This fraction of the weights lets it be factored,
+#: and since the factor only preconditions, it changes no answer.
+_RIDGE = 1e-10
+#: Well-connected levels converge in a few dozen iterations. Beyond this many they form chains, which factor cheaply.
+_PATIENCE = 500
+#: After a factorisation two or three iterations do, unless rounding is all that is left.
+_MOST_ITERATIONS = 50
+#: A pivot of the Schur complement below this fraction of its level's rows is zero.
+_ZERO_PIVOT = 1e-9
+
+
+def reciprocal(values: Array) -> Array:
+    """Return one over each positive value, and zero for the others."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
+
+
+def lies_within(inner: Array, size: int, outer: Array) -> bool:
+    """Whether all the rows of each of `size` `inner` levels share one `outer` level."""
+    parent = np.zeros(size, outer.dtype)
+    for rows in (slice(thresholds.PROPOSAL_ROWS), slice(None)):
+        parent[inner[rows]] = outer[rows]
+        if not np.array_equal(parent[inner[rows]], outer[rows]):
+            return False
+    return True
+
+
+def number_keys(keys: Array, size: int) -> tuple[Array, Array]:
+    """Return codes from zero for integers below `size`, and the distinct ones in order."""
+    if size <= thresholds.DENSE_CELLS * len(keys):
+        seen = np.zeros(size, bool)
+        seen[keys] = True
+        return (keys if seen.all() else (seen.cumsum() - 1).take(keys)), np.flatnonzero(seen)
+    bits = len(keys).bit_length()
+    if size < 2 ** (63 - bits):  # sorting numbers that carry their position is several times quicker than argsort
+        ordered = keys << bits
+        ordered |= np.arange(len(keys))
+        ordered.sort()
+        order = ordered & (2**bits - 1)
+        ordered >>= bits
+    else:
+        order = np.argsort(keys)
+        ordered = keys[order]
+    first = np.r_[True, ordered[1:] != ordered[:-1]]
+    distinct, codes = ordered[first], np.empty(len(keys), np.intp)
+    codes[order] = np.subtract(first.cumsum(out=ordered), 1, out=ordered)
+    return codes, distinct
+
+
+class Crossing:
+    """The cells in which the levels of two factors meet.
+
+    Attributes
+    ----------
+    cells : ndarray, (n,)
+        Each row's cell, of `size`. A dense crossing has a cell for every pair of levels, met or not.
+    """
+
+    def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
+        self.shape, self.size = shape, shape[0] * shape[1]
+        self.cells = first * shape[1]
+        self.cells += second
+        self.dense = self.size <= thresholds.DENSE_CELLS * len(first)
+        if not self.dense:
+            self.cells, keys = number_keys(self.cells, self.size)
+            rows, self._columns = np.divmod(keys, shape[1])
+            self.size, self._starts = len(keys), np.r_[0, np.bincount(rows, minlength=shape[0]).cumsum()]
+
+    def totals(self, weights: Array | None) -> Array:
+        """Return the sum of the rows' `weights` in each cell."""
+        return np.bincount(self.cells, weights, self.size).astype(float, copy=False)
+
+    def of_second(self, values: Array) -> Array:
+        """Spread a value for each level of the second factor over the cells."""
+        return np.tile(values, self.shape[0]) if self.dense else values[self._columns]
+
+    def table(self, weights: Array | None) -> Any:
+        """Return the `totals` as a matrix, which is sparse unless the crossing is dense."""
+        from scipy import sparse
+
+        totals = self.totals(weights)
+        if self.dense:
+            return totals.reshape(self.shape)
+        return sparse.csr_array((totals, self._columns, self._starts), self.shape)
+
+    @cached_property
+    def components(self) -> tuple[Array, Array]:
+        """The connected set of each level of the first factor, and of the second."""
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        table, (rows, columns) = self.table(None), self.shape
+        if self.dense and columns <= thresholds.DENSE_LEVELS:
+            second = connected_components(table.T @ table, directed=False)[1]
+            return np.where(table.any(1), second[table.argmax(1)], columns + np.arange(rows)), second
+        table = sparse.csr_array(table)
+        starts = np.r_[table.indptr, np.full(columns, table.nnz)]
+        graph = sparse.csr_array((table.data, table.indices + rows, starts), (rows + columns,) * 2)
+        labels = connected_components(graph, directed=False)[1]
+        return labels[:rows], labels[rows:]
+
+
+class Factors:
+    """The level of each row in each absorbed factor. A level may have no rows.
+
+    Attributes
+    ----------
+    spans : list of slice
+        Where each factor's levels lie among all `size` of them.
+    active : list of int
+        The factors that no other explains, the largest first. The rest have effects of zero.
+    """
+
+    def __init__(self, codes: Sequence[Array], sizes: Sequence[int]) -> None:
+        self.codes, self.sizes, self.size = list(codes), list(sizes), sum(sizes)
+        ends = np.cumsum(sizes).tolist()
+        self.spans = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
+        self.active: list[int] = []
+        for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
+            if not any(lies_within(codes[j], sizes[j], codes[k]) for j in self.active):
+                self.active.append(k)
+
+    @cached_property
+    def crossings(self) -> dict[tuple[int, int], Crossing]:
+        """The crossing of each pair of active factors, with the larger first."""
+        codes, sizes = self.codes, self.sizes
+        pairs = itertools.combinations(self.active, 2)
+        return {(j, k): Crossing(codes[j], codes[k], (sizes[j], sizes[k])) for j, k in pairs}
+
+    @cached_property
+    def counts(self) -> list[Array]:
+        """Each factor's number of rows in each level."""
+        return [np.bincount(codes, minlength=size) for codes, size in zip(self.codes, self.sizes, strict=True)]
+
+    def sums(self, columns: Sequence[Array], weights: Sequence[Array | None]) -> Array:
+        """Return each column's sum in each level, ``(columns, size)``, under its own weights."""
+        sums = np.zeros((len(columns), self.size))
+
+        def fill(j: int) -> None:
+            values = weigh(columns[j], weights[j])
+            for k in self.active:
+                sums[j, self.spans[k]] = np.bincount(self.codes[k], values, self.sizes[k])
+
+        many = len(self.codes[0]) > thresholds.BLOCK_ROWS[1]
+        list((parallel_map if many else map)(fill, range(len(columns))))
+        return sums
+
+    def at_rows(self, effects: Array, rows: slice = slice(None)) -> Array:
+        """Add up the `effects`, ``(..., size)``, of the levels of each of some rows."""
+        first, *others = (effects[..., self.spans[k]].take(self.codes[k][rows], -1) for k in self.active)
+        for other in others:
+            first += other
+        return first
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of effects that the rows determine.
+
+        With three or more large factors only the trade-offs within pairs are found, so a few too many may be counted.
+        """
+        live = [counts > 0 for counts in self.counts]
+        rank, others = np.count_nonzero(live[self.active[0]]), self.active[1:]
+        if len(others) > 1 and sum(self.sizes[k] for k in others) <= thresholds.EXACT_RANK_LEVELS:
+            return int(rank + Projection(self, None).schur_rank())
+        for k in others:
+            sets = (crossing.components[1][live[k]] for (_, last), crossing in self.crossings.items() if last == k)
+            rank += np.count_nonzero(live[k]) - max(len(np.unique(labels)) for labels in sets)
+        return int(rank)
+
+    def normalize(self, effects: Array) -> Array:
+        """Move `effects` so that, after the first active factor, each connected set's first level is zero."""
+        effects, (base, *others) = effects.copy(), sorted(self.active)
+        for k in others:
+            in_order = (base, k) in self.crossings
+            of_base, own = self.crossings[base, k].components if in_order else self.crossings[k, base].components[::-1]
+            sets, first = np.unique(own, return_index=True)
+            shift = np.zeros(max(of_base.max(), own.max()) + 1)
+            shift[sets] = effects[self.spans[k]][first]
+            effects[self.spans[k]] -= shift[own]
+            effects[self.spans[base]] += shift[of_base]
+        return effects
+
+
+class Projection:
+    """The normal equations of the dummies under some row weights.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the last solution met its tolerance.
+    """
+
+    def __init__(self, factors: Factors, weights: Array | None) -> None:
+        from scipy import sparse
+
+        self._factors, self.converged = factors, True
+        largest, *others = factors.active
+        self._largest = factors.spans[largest]
+        self._others = np.r_[(slice(0), *(factors.spans[k] for k in others))].astype(np.intp)
+        if not others:
+            self._inverse = reciprocal(np.bincount(factors.codes[largest], weights, factors.sizes[largest]))
+            return
+        tables = {pair: crossing.table(weights) for pair, crossing in factors.crossings.items()}
+        beside = [tables[largest, k] for k in others]
+        self._inverse = reciprocal(beside[0] @ np.ones(beside[0].shape[1]))
+        self._weights = np.concatenate([np.ones(table.shape[0]) @ table for table in beside])
+        self._few = len(self._others) <= thresholds.DENSE_LEVELS
+        if self._few and not any(map(sparse.issparse, beside)):
+            self._table = beside[0] if len(beside) == 1 else np.hstack(beside)
+        else:
+            self._table = sparse.csr_array(sparse.hstack([sparse.csr_array(table) for table in beside], "csr"))
+        self._among = sparse.diags_array(self._weights, format="csr")
+        if len(others) > 1:
+            blocks = [[sparse.csr_array((factors.sizes[j], factors.sizes[k])) for k in others] for j in others]
+            for (row, j), (column, k) in itertools.combinations(enumerate(others), 2):
+                blocks[row][column] = sparse.csr_array(tables[j, k])
+            upper = sparse.block_array(blocks, format="csr")
+            self._among = self._among + upper + upper.T
+
+    @cached_property
+    def _scaled(self) -> Any:
+        """The table whose Gram matrix is what the largest factor explains of the others."""
+        root = np.sqrt(self._inverse)
+        if isinstance(self._table, np.ndarray):
+            return self._table * root[:, None]
+        scaled = self._table.copy()
+        scaled.data *= root.repeat(np.diff(scaled.indptr))
+        return scaled
+
+    @cached_property
+    def _schur(self) -> Any:
+        return self._among - self._scaled.T @ self._scaled
+
+    def _dense_schur(self) -> Array:
+        """Return the Schur complement, with each level scaled to a weight of one."""
+        units = np.sqrt(reciprocal(self._weights))
+        return (self._schur if isinstance(self._schur, np.ndarray) else self._schur.toarray()) * np.outer(units, units)
+
+    def schur_rank(self) -> int:
+        """Return the number of effects that the rows determine beyond the largest factor's."""
+        from scipy.linalg.lapack import dpstrf
+
+        matrix = self._dense_schur()
+        return int(dpstrf(matrix, tol=_ZERO_PIVOT)[2]) if matrix.diagonal().max() > _ZERO_PIVOT else 0
+
+    @cached_property
+    def _factored(self) -> Callable[[Array], Array]:
+        """A nearly exact inverse of the Schur complement."""
+        from scipy import linalg, sparse
+        from scipy.sparse.linalg import splu
+
+        units = np.sqrt(reciprocal(self._weights))
+        if self._few:
+            factor = linalg.lu_factor(self._dense_schur() + _RIDGE * np.eye(len(units)), check_finite=False)
+            return lambda rows: linalg.lu_solve(factor, (rows * units).T, check_finite=False).T * units
+        scale = sparse.diags_array(units)
+        matrix = sparse.csc_matrix(scale @ self._schur @ scale + _RIDGE * sparse.eye_array(len(units)))
+        lower_upper = splu(matrix, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        return lambda rows: lower_upper.solve((rows * units).T).T * units
+
+    @cached_property
+    def _product(self) -> Callable[[Array], Array]:
+        """Multiplication by the Schur complement, which is formed unless it would be larger than its table."""
+        scaled, among = self._scaled, self._among
+        if self._few or np.square(np.diff(scaled.indptr), dtype=float).sum() <= thresholds.DENSE_CELLS * scaled.nnz:
+            schur = self._schur
+            return lambda rows: np.array([schur @ row for row in rows])
+        transposed = scaled.T
+        return lambda rows: np.array([among @ row - transposed @ (scaled @ row) for row in rows])
+
+    def _iterate(
+        self, solution: Array, residual: Array, precondition: Callable[[Array], Array], allowed: Array, maxiter: int
+    ) -> bool:
+        """Run conjugate gradients in place, and say whether each squared residual came within what is `allowed`."""
+        inverse, direction, last = reciprocal(self._weights), np.zeros(residual.shape), np.ones(len(residual))
+        for _ in range(maxiter):
+            running = (residual * residual) @ inverse > allowed
+            if not running.any():
+                return True
+            stop_if_interrupted()
+            descent = precondition(residual)
+            progress = dot(descent, residual)
+            direction = descent + (progress * reciprocal(last))[:, None] * direction
+            image, last = self._product(direction), progress
+            length = (running * progress * reciprocal(dot(direction, image)))[:, None]
+            solution += length * direction
+            residual -= length * image
+        return False
+
+    def solve(self, sums: Array, tolerance: Array, relative: float = 0) -> Array:
+        """Return the effects, ``(columns, size)``, that best fit columns with these weighted `sums` in each level.
+
+        The levels' means of what is left of a column are within its `tolerance`, in the weighted norm, or within
+        the fraction `relative` of what they were.
+        """
+        effects = np.zeros(sums.shape)
+        first = sums[:, self._largest] * self._inverse
+        if len(self._others):
+            residual = sums[:, self._others] - first @ self._table
+            allowed = tolerance**2 + relative**2 * ((residual * residual) @ reciprocal(self._weights))
+            others = np.zeros(residual.shape)
+            self.converged = False
+            if not self._few:
+                diagonal = self._weights - self._inverse @ self._table.power(2)
+                jacobi = reciprocal(np.maximum(diagonal, _RIDGE * self._weights))
+                self.converged = self._iterate(others, residual, lambda rows: rows * jacobi, allowed, _PATIENCE)
+            if not self.converged:
+                self.converged = self._iterate(others, residual, self._factored, allowed, _MOST_ITERATIONS)
+            effects[:, self._others] = others
+            first -= (self._table @ others.T).T * self._inverse
+        effects[:, self._largest] = first
+        return effects

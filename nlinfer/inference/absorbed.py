@@ -1,0 +1,189 @@
+"""An estimate with absorbed effects, seen as one of the other coefficients alone.
+
+Its mean has the effects concentrated out, so that its Jacobian is what they leave of the design. Sandwiches, tests and
+profiles then equal those of the fit with dummies, given the effects' rank and their leverage.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.effects import Factors, Projection, reciprocal
+from nlinfer.core.linalg import weigh
+from nlinfer.core.loss import Loss
+from nlinfer.core.means import Linear
+from nlinfer.core.rows import Block
+from nlinfer.errors import InputError
+from nlinfer.inference.estimate import Estimate
+from nlinfer.solvers.absorbed import PROJECTED, EffectsFit, fit_effects
+
+#: What is left of a tie among columns or effects at a row is rounding, if it is below this fraction of their size.
+_TIE_HOLDS = 1e-6
+#: How many refits of the effects are remembered. Each pass over the rows asks for the same ones again and again.
+_REMEMBERED = 64
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Concentrated(Linear):
+    """A linear predictor whose absorbed effects are the best ones for its coefficients.
+
+    Attributes
+    ----------
+    keys : list of str
+        The extras of a block that hold its rows' levels.
+    data : Block
+        The rows that the effects are fitted to, whose levels are `factors`.
+    bias : ndarray, (p,), optional
+        What has been taken off the coefficients, which are then not the optimum.
+    """
+
+    keys: list[str]
+    fit: EffectsFit
+    factors: Factors
+    loss: Loss
+    data: Block
+    bias: Array | None = None
+    _refits: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def at_rows(self, values: Array, block: Block, every: bool = False) -> Array:
+        """Add up `values`, ``(..., levels)``, over each row's levels in the active factors, or in `every` one."""
+        factors = self.factors
+        chosen = range(len(self.keys)) if every else factors.active
+        first, *others = (values[..., factors.spans[k]].take(block.extras[self.keys[k]], -1) for k in chosen)
+        return sum(others, first)
+
+    @cached_property
+    def _ties(self) -> tuple[Array, Array]:
+        """The explained columns, and how far rounding lets each stray from its tie."""
+        explained = np.flatnonzero(self.fit.null.diagonal())
+        if not len(explained):
+            return explained, np.zeros(0)
+        x = self.data.x[..., slice(None)]
+        return explained, np.abs(self.fit.null[explained]) @ (_TIE_HOLDS * x.std(1) + PROJECTED * np.abs(x).max(1))
+
+    def within(self, block: Block) -> Array:
+        """Return what the effects leave of the design. A tie among its columns holds exactly, wherever it holds."""
+        x = block.x - self.at_rows(self.fit.shifts, block)
+        explained, slack = self._ties
+        if len(explained):
+            stray = self.fit.null[explained] @ x
+            x[explained] -= np.where(np.abs(stray) <= slack[:, None], stray, 0)
+        return x
+
+    def tangent(self, params: Array, block: Block) -> Array:
+        """Return the predictor if the effects followed the coefficients, ``(p,)``, only to first order."""
+        eta = params @ self.within(block) + self.at_rows(self.fit.effects, block)
+        return eta if block.offset is None else eta + block.offset
+
+    def effects(self, params: Array) -> Array:
+        """Return the best effects beside ``params @ within``. Under least squares they are always the same."""
+        if self.loss.quadratic or np.array_equal(params, self.fit.solution.params[0]):
+            return self.fit.effects
+        if self.bias is not None:
+            raise InputError(
+                "these coefficients are corrected for bias, so the likelihood does not peak at them. Use wald_test "
+                "and the default intervals, or the bootstrap."
+            )
+        effects = self._refits.get(params.tobytes())
+        if effects is None:
+            data = self.data.take(slice(None))
+            start = self.tangent(params, data)
+            offset = start - self.at_rows(self.fit.effects, data)
+            effects = fit_effects(self.loss, data._replace(x=data.x[:0], offset=offset), self.factors, start).effects
+            if len(self._refits) >= _REMEMBERED:
+                self._refits.clear()
+            self._refits[params.tobytes()] = effects
+        return effects
+
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
+        eta, x = super().value_and_jacobian(params, block._replace(x=self.within(block)))
+        for member, own in zip(eta, params, strict=True):
+            member += self.at_rows(self.effects(own), block)
+        return eta, x
+
+    @cached_property
+    def _trade_off(self) -> Array:
+        """A random change of the effects that moves no fitted row. It moves any row that they do not determine."""
+        factors = self.factors
+        change = np.random.default_rng(0).normal(size=factors.size)
+        moves = self.at_rows(change, self.data, every=True)
+        tolerance = PROJECTED * np.sqrt([moves @ moves])
+        return change - Projection(factors, None).solve(factors.sums([moves], [None]), tolerance)[0]
+
+    def determines(self, block: Block) -> Array:
+        """Mark the rows whose sum of effects has an estimate, as it has not across disconnected sets of levels."""
+        return np.abs(self.at_rows(self._trade_off, block, every=True)) < _TIE_HOLDS**0.5 / 10
+
+
+@dataclass(frozen=True)
+class WithLevel(Linear):
+    """A `Concentrated` mean near its estimate, with a last parameter that moves all its effects together."""
+
+    inner: Concentrated = field(kw_only=True)
+
+    def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
+        eta, x = self.inner.value_and_jacobian(params[:, :-1], block)
+        return eta + params[:, -1:], np.vstack([x, np.ones(x.shape[1])])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbsorbedEstimate(Estimate):
+    """A single fit with absorbed effects.
+
+    Attributes
+    ----------
+    limits : ndarray, (levels,)
+        The infinite effects of levels that were set aside, and zero for the others.
+    absorbed_rank : int
+        The number of effects that count as parameters.
+    """
+
+    mean: Concentrated
+    limits: Array
+    absorbed_rank: int
+
+    explained_by = "The absorbed effects and earlier columns"
+
+    @cached_property
+    def rank(self) -> Array:
+        return np.count_nonzero(self.problem.free, keepdims=True) + self.absorbed_rank
+
+    def residual_fractions(self) -> Array:
+        """Return one less each row's leverage from the effects.
+
+        It is the product of what each factor alone leaves, which is exact for one factor and for balanced ones.
+        """
+        factors, weights = self.mean.factors, self.mean.fit.weights
+        fractions = np.ones(len(factors.codes[0]))
+        for k in factors.active:
+            codes = factors.codes[k]
+            totals = factors.counts[k] if weights is None else np.bincount(codes, weights, factors.sizes[k])
+            fractions *= 1 - weigh(reciprocal(totals).take(codes), weights)
+        return fractions
+
+    def with_level(self) -> AbsorbedEstimate:
+        """Return this estimate with the effects' common level as a last parameter, for averages over the rows."""
+
+        def pad(part: Array) -> Array:
+            return np.pad(part, [(0, 0)] + [(0, 1)] * (part.ndim - 1))
+
+        weights, bounds, whitener = self.mean.fit.weights, self.problem.bounds, pad(self.whitener)
+        whitener[0, -1, -1] = (self.nobs[0] if weights is None else weights.sum()) ** -0.5
+        mean = WithLevel(self.mean.size + 1, intercept=True, inner=self.mean)
+        bounds = None if bounds is None else np.column_stack([bounds, [-np.inf, np.inf]])
+        return replace(
+            self,
+            problem=replace(self.problem, mean=mean, bounds=bounds),
+            solution=replace(self.solution, params=pad(self.params), history=[]),
+            whitener=whitener,
+            null=pad(self.null),
+            aliased=pad(self.aliased),
+            separating=pad(self.separating),
+            absorbed_rank=self.absorbed_rank - 1,
+        )

@@ -1,0 +1,69 @@
+"""Replicates of a fit with absorbed effects. Each refit estimates the effects afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nlinfer.core import Array
+from nlinfer.core.linalg import weigh
+from nlinfer.core.rows import Block
+from nlinfer.errors import InputError
+from nlinfer.families.base import RowDraws, Simulator
+from nlinfer.inference.absorbed import AbsorbedEstimate
+from nlinfer.inference.covariance.within import inflate, whitened_whole
+from nlinfer.inference.estimate import undetermined
+from nlinfer.inference.whitening import leverage, leverage_factor, whitening
+from nlinfer.solvers.absorbed import fit_effects, fit_informative, take_rows
+
+#: A replicate's tolerance is far below the noise of resampling.
+_TOLERANCE = 1e-6
+
+
+def _refit(estimate: AbsorbedEstimate, block: Block) -> Array:
+    """Return the coefficients for other responses or weights, with NaN for those that they do not determine."""
+    mean = estimate.mean
+    block = block if block.weights is None else take_rows(block, np.flatnonzero(block.weights))
+    codes = [block.extras[key] for key in mean.keys]
+    found = fit_informative(mean.loss, block, codes, mean.factors.sizes, partial(fit_effects, tol=_TOLERANCE))
+    if found is None or not found.fit.solution.converged[0]:
+        return np.full(mean.size, np.nan)
+    lost = undetermined(found.fit.null[None], estimate.aliased)[0]
+    return np.where(lost, np.nan, found.fit.solution.params[0] - (0 if mean.bias is None else mean.bias))
+
+
+def _resample(estimate: AbsorbedEstimate, block: Block, rng: np.random.Generator) -> Array:
+    clusters = np.asarray(block.clusters)
+    size = clusters.max() + 1
+    times_picked = np.bincount(rng.integers(size, size=size), minlength=size).astype(float)
+    return _refit(estimate, block._replace(weights=weigh(times_picked[clusters], block.weights)))
+
+
+def _influences(estimate: AbsorbedEstimate) -> Array:
+    """Return each row's influence on the coefficients, ``(n, p)``, with the shrinkage of its residual undone."""
+    block, curvature = whitened_whole(estimate, whitening(estimate))
+    inflate(estimate, list(block.x), block.clusters)
+    bread = np.linalg.pinv(np.asarray(curvature)[0]) if np.ndim(curvature) else np.eye(len(block.x))
+    return (block.x * block.y * np.sqrt(leverage_factor(leverage(block)))).T @ bread @ estimate.whitener[0]
+
+
+def absorbed_sampler(
+    estimate: AbsorbedEstimate, kind: str, multipliers: RowDraws, simulator: Callable[[], Simulator]
+) -> Callable[[np.random.Generator, int], Array]:
+    """Return a source of replicates. A wild one flips each row's influence, which is a refit for least squares."""
+    block = estimate.problem.rows.whole()
+    if kind == "wild":
+        with np.errstate(all="ignore"):
+            influences = _influences(estimate)
+        return lambda rng, count: estimate.params + multipliers(rng, count) @ influences
+    if kind == "cluster":
+        return lambda rng, count: np.array([_resample(estimate, block, rng) for _ in range(count)])
+    if kind == "parametric":
+        responses = simulator()
+        return lambda rng, count: np.array([_refit(estimate, block._replace(y=y)) for y in responses(rng, count)])
+    raise InputError(
+        f"the {kind} bootstrap would break up the absorbed levels, and so misjudge the errors. Pass kind='wild', or "
+        "fit with cluster= to resample whole clusters."
+    )
