@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.linalg import dot, weigh
+from nlinfer.core.linalg import weigh
 from nlinfer.core.threads import parallel_map, stop_if_interrupted
 
 #: Effects that trade off make the Schur complement singular. This fraction of the weights lets it be factored,
-#: and since the factor only preconditions, it changes no answer.
-_RIDGE = 1e-10
-#: Well-connected levels converge in a few dozen iterations. Beyond this many they form chains, which factor cheaply.
-_PATIENCE = 500
-#: After a factorisation two or three iterations do, unless rounding is all that is left.
-_MOST_ITERATIONS = 50
+#: and since the solution is then refined, it changes no answer.
+_RIDGE = 1e-11
+#: Levels that need more iterations than this times the root of their number lie in chains, which factor cheaply.
+_PATIENCE = 10
+#: After a factorisation two or three refinements do, unless the levels form a chain of many thousands.
+_REFINEMENTS = 50
 #: A pivot of the Schur complement below this fraction of its level's rows is zero.
 _ZERO_PIVOT = 1e-9
 
@@ -87,7 +87,20 @@ class Crossing:
 
     def totals(self, weights: Array | None) -> Array:
         """Return the sum of the rows' `weights` in each cell."""
-        return np.bincount(self.cells, weights, self.size).astype(float, copy=False)
+        return self._counts if weights is None else np.bincount(self.cells, weights, self.size)
+
+    @cached_property
+    def _counts(self) -> Array:
+        return np.bincount(self.cells, None, self.size).astype(float)
+
+    def sums(self, values: Array, factor: int) -> Array:
+        """Add up a value for each cell within each level of the first factor, 0, or of the second, 1."""
+        matrix = self._matrix(values)
+        return np.ones(self.shape[0]) @ matrix if factor else matrix @ np.ones(self.shape[1])
+
+    def of_first(self, values: Array) -> Array:
+        """Spread a value for each level of the first factor over the cells."""
+        return values.repeat(self.shape[1] if self.dense else np.diff(self._starts))
 
     def of_second(self, values: Array) -> Array:
         """Spread a value for each level of the second factor over the cells."""
@@ -95,9 +108,11 @@ class Crossing:
 
     def table(self, weights: Array | None) -> Any:
         """Return the `totals` as a matrix, which is sparse unless the crossing is dense."""
+        return self._matrix(self.totals(weights))
+
+    def _matrix(self, totals: Array) -> Any:
         from scipy import sparse
 
-        totals = self.totals(weights)
         if self.dense:
             return totals.reshape(self.shape)
         return sparse.csr_array((totals, self._columns, self._starts), self.shape)
@@ -223,6 +238,7 @@ class Projection:
         beside = [tables[largest, k] for k in others]
         self._inverse = reciprocal(beside[0] @ np.ones(beside[0].shape[1]))
         self._weights = np.concatenate([np.ones(table.shape[0]) @ table for table in beside])
+        self._precision = reciprocal(self._weights)
         self._few = len(self._others) <= thresholds.DENSE_LEVELS
         if self._few and not any(map(sparse.issparse, beside)):
             self._table = beside[0] if len(beside) == 1 else np.hstack(beside)
@@ -252,7 +268,7 @@ class Projection:
 
     def _dense_schur(self) -> Array:
         """Return the Schur complement, with each level scaled to a weight of one."""
-        units = np.sqrt(reciprocal(self._weights))
+        units = np.sqrt(self._precision)
         return (self._schur if isinstance(self._schur, np.ndarray) else self._schur.toarray()) * np.outer(units, units)
 
     def schur_rank(self) -> int:
@@ -268,7 +284,7 @@ class Projection:
         from scipy import linalg, sparse
         from scipy.sparse.linalg import splu
 
-        units = np.sqrt(reciprocal(self._weights))
+        units = np.sqrt(self._precision)
         if self._few:
             factor = linalg.lu_factor(self._dense_schur() + _RIDGE * np.eye(len(units)), check_finite=False)
             return lambda rows: linalg.lu_solve(factor, (rows * units).T, check_finite=False).T * units
@@ -282,28 +298,43 @@ class Projection:
         """Multiplication by the Schur complement, which is formed unless it would be larger than its table."""
         scaled, among = self._scaled, self._among
         if self._few or np.square(np.diff(scaled.indptr), dtype=float).sum() <= thresholds.DENSE_CELLS * scaled.nnz:
-            schur = self._schur
-            return lambda rows: np.array([schur @ row for row in rows])
+            return self._schur.__matmul__
         transposed = scaled.T
-        return lambda rows: np.array([among @ row - transposed @ (scaled @ row) for row in rows])
+        return lambda columns: among @ columns - transposed @ (scaled @ columns)
 
-    def _iterate(
-        self, solution: Array, residual: Array, precondition: Callable[[Array], Array], allowed: Array, maxiter: int
-    ) -> bool:
-        """Run conjugate gradients in place, and say whether each squared residual came within what is `allowed`."""
-        inverse, direction, last = reciprocal(self._weights), np.zeros(residual.shape), np.ones(len(residual))
-        for _ in range(maxiter):
-            running = (residual * residual) @ inverse > allowed
-            if not running.any():
+    def _unmet(self, residual: Array, allowed: Array) -> Array:
+        """Mark the columns whose squared residual is more than is `allowed`."""
+        return (residual * residual) @ self._precision > allowed
+
+    def _iterate(self, solution: Array, residual: Array, allowed: Array) -> None:
+        """Run conjugate gradients in place, under Jacobi's preconditioner."""
+        diagonal = self._weights - self._inverse @ self._table.power(2)
+        # A level that is connected to no other has only rounding there, which must not be magnified.
+        jacobi = reciprocal(np.where(diagonal > _ZERO_PIVOT * self._weights, diagonal, self._weights))
+        for own, left, limit in zip(solution, residual, allowed, strict=True):
+            direction, last = np.zeros(len(own)), 1.0
+            for _ in range(int(_PATIENCE * np.sqrt(len(own)))):
+                if not self._unmet(left, limit):
+                    break
+                stop_if_interrupted()
+                descent = left * jacobi
+                progress = descent @ left
+                direction *= progress / last
+                direction += descent
+                image, last = self._product(direction), progress
+                if not (curvature := direction @ image) > 0:
+                    break
+                own += progress / curvature * direction
+                left -= progress / curvature * image
+
+    def _refine(self, solution: Array, residual: Array, allowed: Array) -> bool:
+        """Solve in place by the factorisation, until what its ridge leaves is `allowed`; say whether it is."""
+        for _ in range(_REFINEMENTS):
+            if not (unmet := self._unmet(residual, allowed)).any():
                 return True
-            stop_if_interrupted()
-            descent = precondition(residual)
-            progress = dot(descent, residual)
-            direction = descent + (progress * reciprocal(last))[:, None] * direction
-            image, last = self._product(direction), progress
-            length = (running * progress * reciprocal(dot(direction, image)))[:, None]
-            solution += length * direction
-            residual -= length * image
+            step = self._factored(residual[unmet])
+            solution[unmet] += step
+            residual[unmet] -= self._product(step.T).T
         return False
 
     def solve(self, sums: Array, tolerance: Array, relative: float = 0) -> Array:
@@ -316,15 +347,11 @@ class Projection:
         first = sums[:, self._largest] * self._inverse
         if len(self._others):
             residual = sums[:, self._others] - first @ self._table
-            allowed = tolerance**2 + relative**2 * ((residual * residual) @ reciprocal(self._weights))
+            allowed = tolerance**2 + relative**2 * ((residual * residual) @ self._precision)
             others = np.zeros(residual.shape)
-            self.converged = False
             if not self._few:
-                diagonal = self._weights - self._inverse @ self._table.power(2)
-                jacobi = reciprocal(np.maximum(diagonal, _RIDGE * self._weights))
-                self.converged = self._iterate(others, residual, lambda rows: rows * jacobi, allowed, _PATIENCE)
-            if not self.converged:
-                self.converged = self._iterate(others, residual, self._factored, allowed, _MOST_ITERATIONS)
+                self._iterate(others, residual, allowed)
+            self.converged = self._refine(others, residual, allowed)
             effects[:, self._others] = others
             first -= (self._table @ others.T).T * self._inverse
         effects[:, self._largest] = first

@@ -12,8 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Factors, Projection, reciprocal
-from nlinfer.core.linalg import weigh
+from nlinfer.core.effects import Factors, Projection
 from nlinfer.core.loss import Loss
 from nlinfer.core.means import Linear
 from nlinfer.core.rows import Block
@@ -153,19 +152,6 @@ class AbsorbedEstimate(Estimate):
     @cached_property
     def rank(self) -> Array:
         return np.count_nonzero(self.problem.free, keepdims=True) + self.absorbed_rank
-
-    def residual_fractions(self) -> Array:
-        """Return one less each row's leverage from the effects.
-
-        It is the product of what each factor alone leaves, which is exact for one factor and for balanced ones.
-        """
-        factors, weights = self.mean.factors, self.mean.fit.weights
-        fractions = np.ones(len(factors.codes[0]))
-        for k in factors.active:
-            codes = factors.codes[k]
-            totals = factors.counts[k] if weights is None else np.bincount(codes, weights, factors.sizes[k])
-            fractions *= 1 - weigh(reciprocal(totals).take(codes), weights)
-        return fractions
 
     def with_level(self) -> AbsorbedEstimate:
         """Return this estimate with the effects' common level as a last parameter, for averages over the rows."""

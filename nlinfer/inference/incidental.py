@@ -13,6 +13,7 @@ from nlinfer.core.rows import row_weights
 from nlinfer.errors import DataError
 from nlinfer.families.links import Link
 from nlinfer.inference.absorbed import AbsorbedEstimate
+from nlinfer.inference.effect_leverage import residual_fractions
 from nlinfer.inference.residuals import pearson
 
 #: A bias of this many standard errors lowers a 95% interval's coverage to 93%.
@@ -53,7 +54,7 @@ def incidental_bias(estimate: AbsorbedEstimate) -> Array | None:
         dispersion = row_weights(block) / block.extras.get("trials", 1)
     else:
         dispersion = pearson(estimate) / max(estimate.nobs[0] - estimate.rank[0], 1)
-    leverage = 1 - estimate.residual_fractions()
+    leverage = 1 - residual_fractions(estimate.mean.factors, estimate.mean.fit.weights)
     bias = -(whitener @ (x @ (leverage * dispersion * _bend(family.link, eta[0])))) @ whitener / 2
     size = np.nanmax(np.abs(bias) / np.sqrt((whitener**2).sum(0) * dispersion.mean()))
     if not size > _TOLERATED:

@@ -120,13 +120,13 @@ class _Fitter:
         self.mean = _concentrated(fit, factors, loss, block)
         return fit
 
-    def __call__(self, loss: Loss, block: Block, factors: Factors) -> EffectsFit:
+    def __call__(self, loss: Loss, block: Block, factors: Factors, start: Array | None) -> EffectsFit:
         rule, state = self.nuisance, None
         if rule is None:
-            return self.once(loss, block, factors, None)
+            return self.once(loss, block, factors, start)
         unsolved = Problem(Linear(block.x.shape[0]), loss, LocalRows(block))
         pilot = rule.pilot(unsolved).loss
-        fit = self.once(Gaussian() if isinstance(pilot, Quantile) else pilot, block, factors, None)
+        fit = self.once(Gaussian() if isinstance(pilot, Quantile) else pilot, block, factors, start)
         for _ in range(_MOST_ROUNDS):
             if fit.separated is not None:
                 return fit

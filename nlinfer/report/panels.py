@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
+from nlinfer.core import Array
 from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.covariance.cluster_blocks import SamplingUnits
 from nlinfer.inference.covariance.multiway import MultiwayClusters
@@ -13,7 +15,7 @@ from nlinfer.inference.whitening import whitening
 from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A summary lists a term's coefficients without errors one by one, unless they are more than this many.
-_MOST_LISTED = 5
+_MOST_LISTED = 10
 
 
 def _clusters(fit: Tabulated) -> str:
@@ -37,13 +39,31 @@ def panel_rows(fits: Sequence[Tabulated]) -> list[list[str]]:
     return rows + [[f"Absorbed: {label}", *("yes" if label in own else "no" for own in absorbed)] for label in labels]
 
 
-def unlisted_levels(results: Inferred) -> tuple[np.ndarray, list[str]]:
-    """Mark the rows that a summary shows, which are not those of a long factor without errors, and say so."""
-    unknown = results.bse.isna().to_numpy() & results.params.notna().to_numpy()
-    shown, notes = np.ones(len(unknown), bool), []
-    for term, columns in results.model.terms.items():
-        count = np.count_nonzero(unknown[columns])
-        if count > _MOST_LISTED and not results.covariance.kind.independent and not unknown.all():
-            shown[columns] = ~unknown[columns]
-            notes.append(f"{count} coefficients of {term} have no errors, and are not listed. They are in params.")
-    return shown, notes
+def unit_effects(terms: Mapping[str, slice], covariance: FitCovariance, unknown: Array) -> dict[str, Array]:
+    """Return, by term, the positions of a long factor's `unknown` errors: effects of single clusters or periods.
+
+    They are part of a standard panel model, so they are no fault, and no summary lists them.
+    """
+    if covariance.kind.independent or covariance.blind is None or unknown.all():
+        return {}
+    positions = {term: columns.start + np.flatnonzero(unknown[columns]) for term, columns in terms.items()}
+    long = {term: own for term, own in positions.items() if len(own) > _MOST_LISTED}
+    baseline = positions.get("Intercept", ())
+    return {"Intercept": positions["Intercept"], **long} if long and len(baseline) else long
+
+
+def listed_rows(results: Inferred, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Return a summary's table without any `unit_effects`, and a note on them."""
+    unknown = (results.bse.isna() & results.params.notna()).to_numpy()
+    effects = unit_effects(results.model.terms, results.covariance, unknown)
+    if not effects:
+        return table, []
+    parts = (
+        "the intercept" if term == "Intercept" else f"{len(own)} coefficients of {term}"
+        for term, own in effects.items()
+    )
+    note = (
+        f"Not listed: {' and '.join(parts)}. Each rests on one cluster or period, so it has an estimate in params but "
+        "no error. The other errors are sound."
+    )
+    return table.iloc[np.delete(np.arange(len(table)), np.concatenate(list(effects.values())))], [note]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -62,6 +62,10 @@ def _renumber(keys: Array, block: Block) -> Block:
     return block._replace(clusters=np.searchsorted(keys, np.asarray(block.clusters)))
 
 
+def _read_cells(read: Callable[..., LocalRows], derive: Callable[..., LocalRows], part: pd.DataFrame) -> LocalRows:
+    return derive(part, read(part))
+
+
 def cells(sample: Sample, clusters: Sequence[PerRow]) -> tuple[Rows, list[Array]]:
     """Return the rows with codes of the cells in which the ways meet, and each way's cluster of each cell."""
     local, ways = isinstance(sample.rows, LocalRows), []
@@ -80,7 +84,10 @@ def cells(sample: Sample, clusters: Sequence[PerRow]) -> tuple[Rows, list[Array]
             joined = joined.transform(partial(_renumber, keys))
         earlier, last = np.divmod(keys, len(labels))
         ways = [*(way[earlier] for way in ways), last]
-    return sample.with_clusters(joined) if local else joined, ways
+    if local:
+        return sample.with_clusters(joined), ways
+    # Rows on Dask take their clusters from how a partition is read, so the cells become part of that.
+    return type(joined)(joined.partitions, partial(_read_cells, joined.read, joined.derive)), ways
 
 
 def _as_numbers(labels: pd.Index) -> Array:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.effects import Factors, Projection
+from nlinfer.core.effects import Factors, Projection, reciprocal
 from nlinfer.core.linalg import EPS, gram, inflation, inverse, orthogonalize, qr_factor, times, weigh, whiten
 from nlinfer.core.loss import Loss
 from nlinfer.core.rows import Block, add_up
@@ -24,7 +25,7 @@ from nlinfer.solvers.loop import Solution
 T = TypeVar("T")
 
 #: A fit has converged when a step moves it by this fraction of the residuals' length. That step is still taken.
-TOLERANCE = 1e-9
+TOLERANCE = 1e-8
 ITERATIONS = 200
 #: The accuracy of a projection, as a fraction of its column's length, and that which serves for a step.
 PROJECTED, _STEP_ACCURACY = 1e-12, 1e-5
@@ -65,8 +66,8 @@ class EffectsFit:
         As in `Estimate`, for what the effects leave of the design.
     weights : ndarray, (n,), optional
         The rows' working weights.
-    separated : ndarray of bool, (n,), optional
-        Rows that the fit was found to predict perfectly, at which it stopped.
+    separated, restart : ndarray, (n,), optional
+        Marks rows that the fit was found to predict perfectly, and the predictor at which it therefore stopped.
     """
 
     solution: Solution
@@ -77,6 +78,7 @@ class EffectsFit:
     weights: Array | None
     rounding: float
     separated: Array | None = None
+    restart: Array | None = None
 
 
 def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array, Array]:
@@ -122,7 +124,6 @@ class _Newton:
         self.design, self.block = block.x, block._replace(x=np.empty((0, self.count)))
         self.weights = block.weights if loss.quadratic else np.empty(self.count)
         self.scores = np.empty(self.count)
-        self.history: list[tuple[float, Array]] = []
 
     def begin(self, start: Array | None) -> _Point:
         """Make the basis, and return the least-squares fit to a starting predictor."""
@@ -130,6 +131,8 @@ class _Newton:
         eta = loss.start(block) if start is None or loss.quadratic else start
         if not loss.quadratic:
             by_blocks(lambda rows: self._weigh(rows, eta[rows]), self.count)
+        if start is None and not loss.quadratic:
+            eta = eta - self.scores * reciprocal(np.asarray(self.weights))  # the working response
         target = eta if block.offset is None else eta - block.offset
         level = target.mean()
         target = np.subtract(target, level, out=self.scores)
@@ -148,14 +151,14 @@ class _Newton:
 
         def sweep(rows: slice) -> Array:
             x[:, rows] -= factors.at_rows(self.shifts, rows)
-            return x[:, rows] @ weigh(target[rows], _at(weights, rows))
+            return x[:, rows] @ weigh(target[rows] - factors.at_rows(fitted[-1], rows), _at(weights, rows))
 
         products = sum(by_blocks(sweep, self.count))
         self.floors = _EXPLAINED * spreads[:-1] + _ROUNDED * np.abs(centres) * root_total
         self.whitener, self.null = _independent(x, weights, self.floors) if len(x) else np.zeros((2, 0, 0))
         self.live = self.whitener.diagonal() != 0
         self.axes = self.whitener[self.live]
-        self.basis = x[: len(self.axes)]
+        self.basis, self.sums = x[: len(self.axes)], np.zeros((len(self.axes), factors.size))
         by_blocks(lambda rows: np.copyto(self.basis[:, rows], self.axes @ x[:, rows]), self.count)
         constant = np.zeros(factors.size)
         constant[factors.spans[factors.active[0]]] = 1
@@ -220,6 +223,15 @@ class _Newton:
                 return trial
         return None
 
+    def reach(self, coefficients: Array, effects: Array) -> float:
+        """Return a bound on how far a step moves any row's predictor."""
+        of_effects = sum(np.abs(effects[span]).max() for span in self.factors.spans)
+        return float(of_effects + np.abs(coefficients) @ self._largest)
+
+    @cached_property
+    def _largest(self) -> Array:
+        return np.maximum(self.basis.max(1), -self.basis.min(1))
+
     def drift(self, coefficients: Array, effects: Array) -> tuple[bool, Array | None]:
         """Say whether a short step still moves some rows far, and mark them if it is a separating direction."""
         moves = self.change(coefficients, effects)
@@ -246,9 +258,9 @@ class _Newton:
             self.sums = self.factors.sums(list(self.basis), [weights] * len(self.basis))
         return self.projection.solve(self.sums, PROJECTED * np.sqrt(point.matrix.diagonal())), working
 
-    def finish(self, point: _Point, solution: Solution, observed: bool) -> EffectsFit:
-        """Express the optimum in the design's own columns."""
-        if not len(self.basis):
+    def finish(self, point: _Point, solution: Solution, observed: bool, exact: bool) -> EffectsFit:
+        """Express the optimum in the design's own columns. Unless `exact`, the shifts are those of the start."""
+        if not (exact and len(self.basis)):
             weights = self.weights
             return EffectsFit(solution, point.effects, self.shifts, self.whitener, self.null, weights, self.rounding)
         moved, weights = self.reweigh(point, observed)
@@ -288,12 +300,14 @@ def fit_effects(
     point = newton.begin(start)
     converged, separated = loss.quadratic and newton.projection.converged, None
     history = [(point.value, point.coefficients @ newton.axes)]
-    newton.sums = np.zeros((len(newton.basis), factors.size))
+    reach = 0.0
     for _ in range(0 if loss.quadratic or not np.isfinite(point.value) else maxiter or ITERATIONS):
         coefficients, effects, distance = newton.step(point, hold)
         length = np.sqrt(2 * abs(point.value))
         converged = distance <= (tol or TOLERANCE) * length + newton.rounding / _DRIFT
-        if loss.receding and (converged or distance <= _DRIFT * max(length, 1)):
+        # Steps toward a finite optimum shrink quickly, and those toward infinity do not.
+        last, reach = reach, newton.reach(coefficients, effects) if loss.receding else 0
+        if reach > _DRIFT and (converged or (reach > last / 2 and distance <= _DRIFT * max(length, 1))):
             drifting, separated = newton.drift(coefficients, effects)
             converged = converged and not drifting
         if converged:
@@ -308,7 +322,10 @@ def fit_effects(
     solution = Solution(
         params[None], np.array([point.value]), outcome, np.array([len(history)]), history, method=method
     )
-    return replace(newton.finish(point, solution, observed), separated=separated)
+    fit = newton.finish(point, solution, observed, exact=separated is None)
+    if separated is None:
+        return fit
+    return replace(fit, separated=separated, restart=newton.predictor(point.coefficients, point.effects))
 
 
 class Informative(NamedTuple):
@@ -359,11 +376,11 @@ def fit_informative(
     block: Block,
     codes: Sequence[Array],
     sizes: Sequence[int],
-    fit: Callable[[Loss, Block, Factors], EffectsFit] = fit_effects,
+    fit: Callable[[Loss, Block, Factors, Array | None], EffectsFit] = fit_effects,
 ) -> Informative | None:
     """Set aside levels without events and separated rows, and `fit` the rest; None if there are no others."""
     positions, aliased, limits = None, None, [np.zeros(size) for size in sizes]
-    kept = np.ones(len(block.y), bool)
+    kept, start = np.ones(len(block.y), bool), None
     while True:
         if kept.all() and (side := loss.boundary(block)) is not None:
             kept = _off_limits(side, codes, sizes, limits)
@@ -374,11 +391,12 @@ def fit_informative(
             index = np.flatnonzero(kept)
             positions, block = index if positions is None else positions[index], take_rows(block, index)
             codes, kept = [own[index] for own in codes], kept[index]
+            start = None if start is None else start[index]
             if aliased is not None:
                 continue
         factors = Factors(codes, sizes)
-        found = fit(loss, block, factors)
+        found = fit(loss, block, factors, start)
         aliased = found.null.diagonal() != 0 if aliased is None else aliased
         if found.separated is None:
             return Informative(found, factors, positions, np.concatenate(limits), aliased)
-        kept = ~found.separated
+        kept, start = ~found.separated, found.restart

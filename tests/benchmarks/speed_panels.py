@@ -35,7 +35,8 @@ def panel(rows, connected):
 
 def ours(name, data):
     res = getattr(nlinfer, name)("y ~ x + z | unit + other", data).fit(cluster="unit")
-    assert res.converged and res.pvalues.notna().all()
+    assert res.converged
+    assert res.pvalues.notna().all()
     return res.params["x"]
 
 

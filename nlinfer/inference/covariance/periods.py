@@ -111,7 +111,7 @@ class Periods(Dependence):
             # Satterthwaite's degrees of freedom for this weighted sum, if the periods were independent.
             freedom = default_freedom(estimate) if single else FixedFreedom(min(periods**2 / squares, periods - 1))
             detail = f"Bartlett weights over {self.maxlags} lag{'s' * (self.maxlags != 1)}"
-            matrix = matrix * (1 if single or self.corrected is False else periods / (periods - 1))
+        matrix = matrix * (1 if single or self.corrected is False else periods / (periods - 1))
         if self.corrected:
             matrix = matrix * (estimate.nobs / np.maximum(estimate.nobs - estimate.rank, 1))[: len(matrix), None, None]
         detail = f", {'' if single else 'Driscoll-Kraay, '}{periods:,} periods, {detail}"

@@ -11,15 +11,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Crossing, lies_within, reciprocal
-from nlinfer.core.linalg import dot, gram, weigh
+from nlinfer.core.linalg import dot, gram
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import Freedom
 from nlinfer.inference.covariance.condensed import as_member, condense
 from nlinfer.inference.covariance.sandwich import Dependence, IndependentRows, Meat, Whiten, summed_curvature
+from nlinfer.inference.effect_leverage import crossed_factors, inflate
 from nlinfer.inference.estimate import Estimate
-from nlinfer.inference.whitening import leverage_factor
 
 
 @dataclass(frozen=True)
@@ -64,45 +63,9 @@ def whitened_whole(estimate: Estimate, whiten: Whiten) -> tuple[Block, Array | f
     return Block(y, x, clusters=clusters), curvature
 
 
-def _crossed(estimate: AbsorbedEstimate, clusters: Array) -> list[int]:
-    """Return the factors that have a level in several clusters."""
-    factors = estimate.mean.factors
-    return [k for k in factors.active if not lies_within(factors.codes[k], factors.sizes[k], clusters)]
-
-
-def inflate(estimate: AbsorbedEstimate, columns: list[Array], clusters: Array | None) -> None:
-    """Multiply whitened `columns`, in place, by ``(I - H) ** -0.5`` for each unit's block H of the effects' hat matrix.
-
-    In a cluster, a factor's block has one eigenvector for each level: the level's rows there, with their share of
-    its weight as the eigenvalue. Several factors are applied in turn.
-    """
-    if clusters is None:
-        inflation = np.sqrt(leverage_factor(1 - estimate.residual_fractions()))
-        for column in columns:
-            column *= inflation
-        return
-    factors, weights = estimate.mean.factors, estimate.mean.fit.weights
-    root = None if weights is None else np.sqrt(weights)
-    for k in _crossed(estimate, clusters):
-        codes, size = factors.codes[k], factors.sizes[k]
-        same = [
-            found for (j, last), found in factors.crossings.items() if last == k and _same(factors.codes[j], clusters)
-        ]
-        crossing = same[0] if same else Crossing(clusters, codes, (int(clusters.max()) + 1, size))
-        totals = crossing.totals(weights)
-        of_level = factors.counts[k] if weights is None else np.bincount(codes, weights, size)
-        gain = (np.sqrt(leverage_factor(totals * crossing.of_second(reciprocal(of_level)))) - 1) * reciprocal(totals)
-        for column in columns:
-            column += weigh((gain * crossing.totals(weigh(column, root))).take(crossing.cells), root)
-
-
-def _same(codes: Array, clusters: Array) -> bool:
-    return bool(codes[-1] == clusters[-1]) and np.array_equal(codes, clusters)
-
-
 def _counted_effects(estimate: AbsorbedEstimate, clusters: Array) -> int:
     """Return the effects that CR1 counts: one constant, and those that do not lie within the clusters."""
-    factors, crossed = estimate.mean.factors, _crossed(estimate, clusters)
+    factors, crossed = estimate.mean.factors, crossed_factors(estimate.mean.factors, clusters)
     if len(crossed) == len(factors.active):
         return estimate.absorbed_rank
     return 1 + sum(np.count_nonzero(factors.counts[k]) - 1 for k in crossed)
@@ -132,7 +95,8 @@ class WithinEffects(Dependence):
         correction = self.inner.correction
         block, curvature = whitened_whole(estimate, whiten)
         if correction.power:
-            inflate(estimate, [*block.x, block.y] if correction.power == 1 else list(block.x), block.clusters)
+            columns = [*block.x, block.y] if correction.power == 1 else list(block.x)
+            inflate(estimate.mean.factors, estimate.mean.fit.weights, columns, block.clusters)
         if correction.counts_parameters and block.clusters is not None:
             estimate = replace(estimate, absorbed_rank=_counted_effects(estimate, block.clusters))
         block = block if block.clusters is None else condense(block)

@@ -13,7 +13,8 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.families.base import RowDraws, Simulator
 from nlinfer.inference.absorbed import AbsorbedEstimate
-from nlinfer.inference.covariance.within import inflate, whitened_whole
+from nlinfer.inference.covariance.within import whitened_whole
+from nlinfer.inference.effect_leverage import inflate
 from nlinfer.inference.estimate import undetermined
 from nlinfer.inference.whitening import leverage, leverage_factor, whitening
 from nlinfer.solvers.absorbed import fit_effects, fit_informative, take_rows
@@ -44,7 +45,7 @@ def _resample(estimate: AbsorbedEstimate, block: Block, rng: np.random.Generator
 def _influences(estimate: AbsorbedEstimate) -> Array:
     """Return each row's influence on the coefficients, ``(n, p)``, with the shrinkage of its residual undone."""
     block, curvature = whitened_whole(estimate, whitening(estimate))
-    inflate(estimate, list(block.x), block.clusters)
+    inflate(estimate.mean.factors, estimate.mean.fit.weights, list(block.x), block.clusters)
     bread = np.linalg.pinv(np.asarray(curvature)[0]) if np.ndim(curvature) else np.eye(len(block.x))
     return (block.x * block.y * np.sqrt(leverage_factor(leverage(block)))).T @ bread @ estimate.whitener[0]
 

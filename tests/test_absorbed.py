@@ -1,0 +1,290 @@
+"""Absorbed effects against fits with dummies, and clusters in several ways and by time against their formulas."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import special
+
+import nlinfer
+from nlinfer.core import thresholds
+from nlinfer.errors import DataError, EstimationWarning, FormulaError, InputError
+
+SLOPES = ["x", "z"]
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"firm": np.arange(40).repeat(10), "year": np.tile(np.arange(2000, 2010), 40)})
+    frame = frame.sample(frac=0.85, random_state=0)
+    n, effect = len(frame), rng.normal(size=40)[frame.firm] / 2 + rng.normal(size=10)[frame.year - 2000] / 3
+    frame = frame.assign(x=rng.normal(size=n) + effect, z=rng.normal(size=n), w=rng.uniform(0.5, 2, n))
+    eta = 1 + 0.3 * frame.x - 0.2 * frame.z + effect
+    return frame.assign(
+        y=eta + rng.normal(size=n),
+        count=rng.poisson(frame.w * np.exp(eta)),
+        hits=rng.binomial(60, special.expit(eta - 1)),
+        trials=60,
+        kind=rng.choice(list("abc"), n),
+        region=frame.firm % 4,
+    )
+
+
+def both(name, left, terms, data, **options):
+    """The model with `terms` absorbed, and with their dummies."""
+    cells = {f"f{k}": data.groupby(term.split(":")).ngroup() for k, term in enumerate(terms.split(" + "))}
+    dummies = left + "".join(f" + C({name})" for name in cells)
+    model = getattr(nlinfer, name)
+    return model(f"{left} | {terms}", data, **options), model(dummies, data.assign(**cells), **options)
+
+
+MODELS = [
+    ("ols", "y", {"weights": "w"}),
+    ("poisson", "count", {"exposure": "w"}),
+    ("logit", "hits", {"trials": "trials"}),
+    ("ols_sqrt", "y", {"bound": 30}),
+]
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("terms", ["firm", "year + firm + region", "firm + region:year + kind"])
+@pytest.mark.parametrize(("name", "response", "options"), MODELS)
+def test_fits_equal_those_with_dummies(data, name, response, options, terms):
+    absorbed, dummies = both(name, f"{response} ~ x + z", terms, data, **options)
+    for errors in [{"cov_type": "HC0"}, {"cov_type": "CR0", "cluster": "year"}, {"cov_type": "HC1"}]:
+        ours, theirs = absorbed.fit(**errors), dummies.fit(**errors)
+        assert ours.converged
+        assert_allclose(ours.params, theirs.params[SLOPES], rtol=1e-6)
+        assert_allclose(ours.bse, theirs.bse[SLOPES], rtol=1e-5)
+    assert (ours.df_resid, ours.df_model) == (theirs.df_resid, theirs.df_model)
+    assert_allclose([ours.llf, ours.aic, ours.rsquared], [theirs.llf, theirs.aic, theirs.rsquared])
+    assert_allclose(ours.predict(data[::9]), theirs.fittedvalues[::9], rtol=1e-6, atol=1e-8)
+    for hypothesis in ("x = 0.2", "x = -z"):
+        assert_allclose(ours.lr_test(hypothesis).statistic, theirs.lr_test(hypothesis).statistic, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "response", "options"), MODELS[:2])
+def test_follow_ups_equal_those_with_dummies(data, name, response, options):
+    absorbed, dummies = both(name, f"{response} ~ x + kind", "firm + year", data, **options)
+    ours, theirs = absorbed.fit(cov_type="nonrobust"), dummies.fit(cov_type="nonrobust")
+    margins = ours.get_margeff().summary_frame()
+    assert_allclose(margins, theirs.get_margeff().summary_frame().loc[margins.index], rtol=1e-5, atol=1e-12)
+    assert_allclose(ours.means("kind").to_frame().iloc[:, :2], theirs.means("kind").to_frame().iloc[:, :2], rtol=2e-3)
+    assert_allclose(ours.conf_int(method="profile").loc["x"], theirs.derive("x", method="profile").iloc[0, -2:], 1e-5)
+    assert_allclose(ours.score_test("x = 0.2").statistic, theirs.score_test("x = 0.2").statistic, rtol=0.02)
+    smaller = getattr(nlinfer, name)(f"{response} ~ x | firm + year", data, **options).fit()
+    assert_allclose(nlinfer.anova(smaller, ours).pvalue.iloc[1], theirs.lr_test("kind").pvalue, rtol=1e-6)
+    assert_allclose(ours.f_pvalue, theirs.wald_test("x, kind").pvalue, rtol=1e-4)
+    assert_allclose(pickle.loads(pickle.dumps(ours)).predict(data[:5]), ours.fittedvalues[:5])
+
+
+@pytest.mark.parametrize("cov_type", ["HC2", "HC3"])
+def test_one_factor_has_exact_leverages(data, cov_type):
+    absorbed, dummies = both("poisson", "count ~ x + z", "firm", data)
+    assert_allclose(getattr(absorbed.fit(), f"{cov_type}_se"), dummies.fit(cov_type=cov_type).bse[SLOPES], rtol=1e-6)
+
+
+def test_dummies_clustered_by_their_factor_are_the_standard_panel(data):
+    ours, theirs = (model.fit(cluster="firm") for model in both("ols", "y ~ x + z", "firm", data))
+    assert_allclose(ours.to_frame(), theirs.to_frame().loc[SLOPES], rtol=1e-6)
+    text = str(theirs.summary())
+    assert "Merge" not in text
+    assert "39 coefficients of C(f0)" in text
+    assert text.count("NaN") < 10
+
+
+def test_effects_add_up_to_the_fit(data):
+    res = nlinfer.ols("y ~ x | firm + region:year", data).fit()
+    firm, cell = res.absorbed_effects.values()
+    total = firm[data.firm].to_numpy() + cell[list(zip(data.region, data.year, strict=True))].to_numpy()
+    assert_allclose(res.params.x * data.x + total, res.fittedvalues)
+    assert_allclose(cell.xs(2000, level="year"), 0, atol=1e-12)  # the regions are disconnected sets
+
+
+@pytest.mark.parametrize("routes", [{"DENSE_CELLS": 0}, {"DENSE_LEVELS": 0}, {"DENSE_CELLS": 0, "DENSE_LEVELS": 0}])
+def test_every_route_order_and_unit_gives_one_answer(data, monkeypatch, routes):
+    formula = "count ~ x + z | firm + year + kind"
+    expected = nlinfer.poisson(formula, data).fit(cluster="region")
+    for name, value in {**routes, "BLOCK_ROWS": (32, 64), "PROPOSAL_ROWS": 3}.items():
+        monkeypatch.setattr(thresholds, name, value)
+    other = data[::-1].assign(x=data.x * 1e-6 + 1, count=data["count"] * 1e9, firm=data.firm.astype(str))
+    found = nlinfer.poisson(formula, other).fit(cluster="region")
+    assert_allclose(found.tvalues, expected.tvalues, rtol=1e-6)
+    assert found.df_resid == expected.df_resid
+
+
+def test_a_chain_of_firms_is_solved_exactly():
+    rng, worker = np.random.default_rng(0), np.arange(3000).repeat(4)
+    firm = worker + np.tile([0, 0, 1, 1], 3000)
+    x, noise = rng.normal(size=(2, len(worker)))
+    chain = pd.DataFrame({"worker": worker, "firm": firm, "x": x + firm, "y": x + noise + 2.0 * firm})
+    res = nlinfer.ols("y ~ x | worker + firm", chain).fit()
+    # In a tree of levels, the effects fit each cell's mean.
+    within = chain[["x", "y"]] - chain.groupby(["worker", "firm"])[["x", "y"]].transform("mean")
+    assert res.converged
+    assert res.df_resid == 5999
+    assert_allclose(res.params.x, within.x @ within.y / (within.x @ within.x), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["ols", "poisson"])
+def test_explained_regressors_are_named(data, name):
+    aged = data.assign(age=data.year - 1900.1 * data.firm, twin=data.x + data.region)
+    with pytest.warns(EstimationWarning, match="absorbed effects .* 'age', 'twin'"):
+        res = getattr(nlinfer, name)("count ~ age + x + twin + z | firm + year", aged).fit(cluster="firm")
+    plain = getattr(nlinfer, name)("count ~ x + z | firm + year", data).fit(cluster="firm")
+    assert res.params[["age", "twin"]].isna().all()
+    assert res.df_resid == plain.df_resid
+    assert_allclose(res.to_frame().loc[SLOPES], plain.to_frame(), rtol=1e-5)
+    assert_allclose(res.fittedvalues, plain.fittedvalues, rtol=1e-6)
+    assert res.predict(aged[:3].assign(age=0)).isna().all()
+    assert np.isnan(res.get_margeff().margeff["age"])
+
+
+def test_levels_without_events_and_separated_rows_are_set_aside(data):
+    banned = (data.year == 2003) & (data.firm < 9)
+    sparse = data.assign(count=data["count"] * ~banned * (data.firm != 20), ban=1.0 * banned + data.region)
+    with pytest.warns(EstimationWarning, match="No finite estimate of 'ban'"):
+        res = nlinfer.poisson("count ~ x + ban | firm + year", sparse).fit(cluster=data.firm)
+    rest = nlinfer.poisson("count ~ x | firm + year", sparse[~banned & (data.firm != 20)]).fit(cluster="firm")
+    assert res.converged
+    assert res.nobs == rest.nobs
+    assert f"{len(data) - rest.nobs} rows" in str(res.summary())
+    assert_allclose(res.to_frame().loc["x"], rest.to_frame().loc["x"], rtol=1e-5)
+    assert res.absorbed_effects["firm"][20] == -np.inf
+    assert (res.predict(sparse[data.firm == 20]) == 0).all()
+
+
+def test_predictions_know_what_has_no_estimate(data):
+    apart = data[(data.firm < 20) == (data.year < 2005)]
+    res = nlinfer.ols("y ~ x | firm + year", apart).fit()
+    assert res.df_resid == len(apart) - (1 + 40 + 10 - 2)
+    assert res.predict({"x": [0, 0, 0], "firm": [1, 1, None], "year": [2001, 2008, 2001]}).isna().tolist() == [0, 1, 1]
+    with pytest.raises(DataError, match=r"'firm' has a level that the fit did not see \(77 in row 0"):
+        res.predict({"x": 0, "firm": 77, "year": 2001})
+
+
+def binary_panel(units, periods):
+    rng, unit = np.random.default_rng(0), np.arange(units).repeat(periods)
+    effect = rng.normal(size=units)[unit]
+    x = rng.normal(size=len(unit)) + effect / 2
+    return pd.DataFrame({"unit": unit, "x": x, "y": rng.random(len(unit)) < special.expit(x + effect)})
+
+
+def test_a_short_logit_is_corrected_or_refused():
+    res = nlinfer.logit("y ~ x | unit", binary_panel(1500, 12)).fit()
+    assert abs(res.params.x - 1) < 2 * res.bse.x
+    assert "corrected" in str(res.summary())
+    assert abs(res.bootstrap(20, kind="wild").params.x.mean() - res.params.x) < res.bse.x
+    with pytest.raises(InputError, match="wald_test"):
+        res.lr_test("x = 1")
+    with pytest.raises(DataError, match="biased"):
+        nlinfer.logit("y ~ x | unit", binary_panel(1500, 2)).fit()
+
+
+@pytest.mark.parametrize(("cluster", "kind"), [(None, None), ("firm", None), ("firm", "wild"), (None, "parametric")])
+def test_the_bootstrap_agrees_with_the_sandwich(data, cluster, kind):
+    res = nlinfer.poisson("count ~ x | firm + year", data, exposure="w").fit(cluster=cluster)
+    assert_allclose(res.bootstrap(150, kind=kind).bse, res.bse, rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "error", "message"),
+    [
+        (lambda d: nlinfer.quantreg("y ~ x | firm", d), InputError, "smooth loss"),
+        (lambda d: nlinfer.kernel_ridge("y ~ x | firm", d), FormulaError, "would absorb"),
+        (lambda d: nlinfer.ols("y ~ x | firm | year", d), FormulaError, "one '|'"),
+        (lambda d: nlinfer.ols("y ~ x + (1 | year) | firm", d), FormulaError, "both absorbed and random"),
+        (lambda d: nlinfer.ols("y ~ x | firm^year", d), FormulaError, "a:b"),
+        (lambda d: nlinfer.ols("y ~ 1 | firm", d), FormulaError, "needs a regressor"),
+        (lambda d: nlinfer.ols("y ~ x | frim", d), FormulaError, "firm"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d, freq_weights="trials"), InputError, "Repeat the rows"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit_by("kind"), InputError, "subset="),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit_regularized(1), InputError, "only fit"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit(method="bfgs"), InputError, "one algorithm"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit().get_prediction(), InputError, "Use predict"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit().bootstrap(kind="pairs"), InputError, "wild"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit_by("kind", cluster=["firm", "year"]), InputError, "one way"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit(cluster=["firm", "year"]).bootstrap(), InputError, "several ways"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit(cluster=["firm", "trials"]), DataError, "one cluster"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit(cov_type="HAC", cov_kwds={"time": "kind"}), DataError, "distances"),
+    ],
+)
+def test_refusals_give_their_reason(data, attempt, error, message):
+    with pytest.raises(error, match=message):
+        attempt(data)
+
+
+def test_or_still_works_in_a_call(data):
+    assert len(nlinfer.ols("y ~ I((x > 1) | (z > 1))", data).fit().params) == 2
+
+
+def test_two_ways_equal_statsmodels(data):
+    groups = data[["firm", "year"]].to_numpy()
+    theirs = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
+    ours = nlinfer.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
+    assert_allclose(ours.cov_params(), theirs.cov_params())
+    assert (ours.df_inference == 9).all()
+
+
+def test_nested_ways_are_the_coarser_one(data):
+    model = nlinfer.quantreg("y ~ x", data)
+    assert_allclose(
+        model.fit(cov_type="CR0", cluster=["firm", "region"]).bse,
+        model.fit("interior-point", "CR0", cluster="region").bse,
+    )
+    joint = nlinfer.quantreg("y ~ x", data, q=[0.3, 0.7]).fit(cluster=["firm", "year"])
+    assert (joint.bse > 0).all(axis=None)
+
+
+def test_several_ways_are_positive_semidefinite():
+    board = pd.DataFrame({"a": np.arange(16) // 4, "b": np.arange(16) % 4, "x": np.sin(np.arange(16))})
+    model = nlinfer.ols("y ~ x", board.assign(y=(-1) ** (board.a + board.b)))
+    assert np.linalg.eigvalsh(model.fit(cov_type="CR0", cluster=["a", "b"]).cov_params()).min() > -1e-15
+    assert (model.fit(cluster=["a", "b"]).bse >= 0.999 * model.fit().bse).all()
+
+
+def test_driscoll_kraay_equals_statsmodels(data):
+    settings = {"maxlags": 2, "use_correction": False}
+    theirs = smf.ols("y ~ x", data).fit(cov_type="hac-groupsum", cov_kwds={"time": data.year.values - 2000, **settings})
+    for time in ("year", 5 * data.year, pd.to_datetime(data.year.astype(str), format="%Y"), data.year / 12):
+        ours = nlinfer.ols("y ~ x", data).fit(cov_type="HAC", cov_kwds={"time": time, **settings})
+        assert_allclose(ours.bse, theirs.bse)
+
+
+def test_lags_of_one_series_follow_its_times(data):
+    series = data.assign(t=np.arange(len(data)))
+    for settings in ({}, {"maxlags": 3}):
+        shuffled = nlinfer.ols("y ~ x", series.sort_values("z")).fit(cov_type="HAC", cov_kwds={"time": "t", **settings})
+        assert_allclose(shuffled.bse, nlinfer.ols("y ~ x", series).fit(cov_type="HAC", cov_kwds=settings).bse)
+    gappy = series[series.z < 0.5]
+    res = nlinfer.ols("y ~ x", gappy).fit(cov_type="HAC", cov_kwds={"time": "t", "maxlags": 3})
+    influence = np.linalg.pinv(res.model.exog) * res.resid.to_numpy()
+    weights = np.maximum(1 - np.abs(np.subtract.outer(*[gappy.t.to_numpy()] * 2)) / 4, 0)
+    assert_allclose(res.cov_params(), influence @ weights @ influence.T)
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+def test_a_periods_own_dummy_has_no_driscoll_kraay_error(data):
+    settings = {"cov_type": "HAC", "cov_kwds": {"time": "year", "maxlags": 1}}
+    ours, theirs = (model.fit(**settings) for model in both("ols", "y ~ x", "year", data))
+    assert_allclose(theirs.bse.dropna(), ours.bse)
+
+
+def test_dask_gives_the_same_dependence(data):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(data, 3)
+    for errors in ({"cluster": ["firm", "year"]}, {"cov_type": "HAC", "cov_kwds": {"time": "year"}}):
+        assert_allclose(*(nlinfer.ols("y ~ x", rows).fit(**errors).bse for rows in (frame, data)))
+    with pytest.raises(InputError, match="compute"):
+        nlinfer.ols("y ~ x | firm", frame)
+
+
+def test_a_table_shows_clusters_and_effects(data):
+    first = nlinfer.ols("y ~ x | firm", data).fit(cluster="firm")
+    second = nlinfer.ols("y ~ x | firm + year", data).fit(cluster=["firm", "year"])
+    lines = [line.split() for line in nlinfer.table([first, second]).as_text().splitlines()]
+    assert ["No.", "Clusters", "40", "40", "by", "10"] in lines
+    assert ["Absorbed:", "year", "no", "yes"] in lines
