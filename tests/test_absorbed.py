@@ -1,6 +1,7 @@
 """Absorbed effects against fits with dummies, and clusters in several ways and by time against their formulas."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -83,9 +84,28 @@ def test_follow_ups_equal_those_with_dummies(data, name, response, options):
 
 
 @pytest.mark.parametrize("cov_type", ["HC2", "HC3"])
-def test_one_factor_has_exact_leverages(data, cov_type):
-    absorbed, dummies = both("poisson", "count ~ x + z", "firm", data)
+@pytest.mark.parametrize("terms", ["firm", "firm + year + kind"])
+def test_leverages_of_rows_are_exact(data, cov_type, terms):
+    absorbed, dummies = both("poisson", "count ~ x + z", terms, data)
     assert_allclose(getattr(absorbed.fit(), f"{cov_type}_se"), dummies.fit(cov_type=cov_type).bse[SLOPES], rtol=1e-6)
+
+
+@pytest.mark.parametrize("cluster", [None, "firm", "year", "region"])
+def test_approximate_leverages_are_close(data, monkeypatch, cluster):
+    monkeypatch.setattr(thresholds, "EXACT_LEVERAGE_ENTRIES", 0)
+    absorbed, dummies = both("ols", "y ~ x + z", "firm + year", data, weights="w")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EstimationWarning)
+        theirs = dummies.fit(cluster=cluster)
+    ours = absorbed.fit(cluster=cluster)
+    assert_allclose(ours.bse, theirs.bse[SLOPES], rtol=0.02)
+    assert_allclose(ours.df_inference, theirs.df_inference[SLOPES], rtol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+def test_a_small_panel_has_the_exact_cr2(data):
+    ours, theirs = (model.fit(cluster="firm") for model in both("ols", "y ~ x + z", "firm + year + kind", data))
+    assert_allclose(ours.to_frame(), theirs.to_frame().loc[SLOPES], rtol=1e-6)
 
 
 def test_dummies_clustered_by_their_factor_are_the_standard_panel(data):

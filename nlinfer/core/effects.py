@@ -87,11 +87,7 @@ class Crossing:
 
     def totals(self, weights: Array | None) -> Array:
         """Return the sum of the rows' `weights` in each cell."""
-        return self._counts if weights is None else np.bincount(self.cells, weights, self.size)
-
-    @cached_property
-    def _counts(self) -> Array:
-        return np.bincount(self.cells, None, self.size).astype(float)
+        return np.bincount(self.cells, np.ones(len(self.cells)) if weights is None else weights, self.size)
 
     def sums(self, values: Array, factor: int) -> Array:
         """Add up a value for each cell within each level of the first factor, 0, or of the second, 1."""
@@ -240,6 +236,7 @@ class Projection:
         self._weights = np.concatenate([np.ones(table.shape[0]) @ table for table in beside])
         self._precision = reciprocal(self._weights)
         self._few = len(self._others) <= thresholds.DENSE_LEVELS
+        self._table: Any
         if self._few and not any(map(sparse.issparse, beside)):
             self._table = beside[0] if len(beside) == 1 else np.hstack(beside)
         else:
@@ -271,12 +268,27 @@ class Projection:
         units = np.sqrt(self._precision)
         return (self._schur if isinstance(self._schur, np.ndarray) else self._schur.toarray()) * np.outer(units, units)
 
-    def schur_rank(self) -> int:
-        """Return the number of effects that the rows determine beyond the largest factor's."""
+    def _independent(self) -> tuple[Array, Array]:
+        """Return levels that are not redundant, and the Cholesky factor of their `_dense_schur`."""
         from scipy.linalg.lapack import dpstrf
 
         matrix = self._dense_schur()
-        return int(dpstrf(matrix, tol=_ZERO_PIVOT)[2]) if matrix.diagonal().max() > _ZERO_PIVOT else 0
+        upper, pivots, rank, _ = dpstrf(matrix, tol=_ZERO_PIVOT)
+        rank = rank if matrix.diagonal().max() > _ZERO_PIVOT else 0
+        return pivots[:rank] - 1, np.triu(upper[:rank, :rank])
+
+    def schur_rank(self) -> int:
+        """Return the number of effects that the rows determine beyond the largest factor's."""
+        return len(self._independent()[0])
+
+    def basis(self) -> Array:
+        """Return columns, ``(rank, n)``, that span what the largest factor leaves of the others, orthonormally."""
+        factors, (levels, upper) = self._factors, self._independent()
+        root = np.zeros((len(self._others), len(levels)))
+        root[levels] = np.linalg.inv(upper) * np.sqrt(self._precision[levels, None])
+        effects = np.zeros((len(levels), factors.size))
+        effects[:, self._others], effects[:, self._largest] = root.T, -(self._table @ root).T * self._inverse
+        return factors.at_rows(effects)
 
     @cached_property
     def _factored(self) -> Callable[[Array], Array]:

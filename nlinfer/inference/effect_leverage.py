@@ -1,12 +1,14 @@
 """The leverage of absorbed effects, in rows and in clusters, from sums over their levels.
 
-It is exact for one factor and for balanced ones. The largest factor's is always exact. What that leaves of another
-factor is taken level by level, so that a firm's effect rests on its movers alone, and is scaled to the right trace.
+It is exact for one factor and for balanced ones. Otherwise, what the
+largest factor leaves of another is taken level by level, so that a firm's effect rests on its movers alone, and is
+scaled to the right trace.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from nlinfer.core import Array
 from nlinfer.core.effects import Crossing, Factors, lies_within, reciprocal
 from nlinfer.core.linalg import weigh
 from nlinfer.inference.whitening import leverage_factor
+from nlinfer.solvers.absorbed import by_blocks
 
 #: A cell with all but this fraction of its level's weight in the largest factor is that whole level.
 _WHOLE = 1e-12
@@ -73,41 +76,76 @@ def crossed_factors(factors: Factors, clusters: Array) -> list[int]:
     return [k for k in factors.active if not lies_within(factors.codes[k], factors.sizes[k], clusters)]
 
 
-def _cluster_axes(
-    factors: Factors, weights: Array | None, clusters: Array
-) -> Iterator[tuple[Crossing, Array | None, Array, Array]]:
-    """Yield the eigenvectors of each crossed factor's blocks of the hat matrix: one for each level in each cluster.
+class _Axes(NamedTuple):
+    """The eigenvectors of a factor's blocks of the hat matrix: one for each level in each cluster.
 
-    They are given by the cells, a mark on the rows that count, the cells' weights, and ``(1 - eigenvalue) ** -0.5``.
+    Attributes
+    ----------
+    cells : Crossing
+        Of the clusters and the levels.
+    counted : ndarray of bool, (n,), optional
+        The rows that inform their level, if not all do.
+    gain : ndarray, (cells,)
+        ``(1 - eigenvalue) ** -0.5 - 1``, over the weight of those rows.
     """
-    largest = factors.active[0]
-    for k in crossed_factors(factors, clusters):
+
+    cells: Crossing
+    counted: Array | None
+    gain: Array
+
+    @classmethod
+    def of(cls, factors: Factors, k: int, weights: Array | None, clusters: Array) -> _Axes:
+        largest, shape, counted = factors.active[0], (int(clusters.max()) + 1, factors.sizes[k]), None
         if k == largest:
-            cells = Crossing(clusters, factors.codes[k], (int(clusters.max()) + 1, factors.sizes[k]))
+            cells = Crossing(clusters, factors.codes[k], shape)
             totals = cells.totals(weights)
-            share = totals * cells.of_second(reciprocal(cells.sums(totals, 1)))
-            yield cells, None, totals, np.sqrt(leverage_factor(share))
-            continue
-        cells, totals, left, information, free = _Remainder.of(factors, k, weights)
-        power = np.minimum(free * cells.sums(totals * (left > 0), 1) * reciprocal(information), _MOST_LEVELS)
-        moving, parts = None, totals * left
-        if not np.array_equal(factors.codes[largest], clusters):
-            left = left.take(cells.cells)
-            cells, moving = Crossing(clusters, factors.codes[k], (int(clusters.max()) + 1, factors.sizes[k])), left > 0
-            totals, parts = cells.totals(weigh(moving, weights)), cells.totals(weigh(left, weights))
+            parts, information, power = totals.copy(), cells.sums(totals, 1), np.ones(shape[1])
+        else:
+            cells, totals, parts, information, free = _Remainder.of(factors, k, weights)
+            power = np.minimum(free * cells.sums(totals * (parts > 0), 1) * reciprocal(information), _MOST_LEVELS)
+            if clusters is factors.codes[largest]:
+                parts *= totals
+            else:
+                left, cells = parts.take(cells.cells), Crossing(clusters, factors.codes[k], shape)
+                counted = left > 0
+                totals, parts = cells.totals(weigh(counted, weights)), cells.totals(weigh(left, weights))
         parts *= cells.of_second(reciprocal(information))
-        yield cells, moving, totals, leverage_factor(parts) ** cells.of_second(power / 2)
+        gain = leverage_factor(parts)
+        gain **= cells.of_second(power / 2)
+        gain -= 1
+        gain *= reciprocal(totals)
+        return cls(cells, counted, gain)
+
+    def inflate(self, column: Array, weights: Array | None) -> None:
+        """Apply the gains to a whitened column, in place."""
+
+        def along(values: Array, rows: slice) -> Array:
+            values = weigh(values, None if weights is None else np.sqrt(weights[rows]))
+            return weigh(values, None if self.counted is None else self.counted[rows])
+
+        scaled = np.empty(len(column))
+        by_blocks(lambda rows: np.copyto(scaled[rows], along(column[rows], rows)), len(column))
+        shifts = self.cells.totals(scaled)
+        shifts *= self.gain
+
+        def shift(rows: slice) -> None:
+            column[rows] += along(shifts.take(self.cells.cells[rows]), rows)
+
+        by_blocks(shift, len(column))
 
 
-def inflate(factors: Factors, weights: Array | None, columns: list[Array], clusters: Array | None) -> None:
-    """Multiply whitened `columns`, in place, by ``(I - H) ** -0.5`` for each unit's block H of the hat matrix."""
+def inflation(factors: Factors, weights: Array | None, clusters: Array | None) -> Callable[[Array], None]:
+    """Return what multiplies a whitened column, in place, by ``(I - H) ** -0.5`` for each unit's block H."""
     if clusters is None:
-        inflation = np.sqrt(leverage_factor(1 - residual_fractions(factors, weights)))
-        for column in columns:
-            column *= inflation
-        return
-    for cells, marks, totals, inflation in _cluster_axes(factors, weights, clusters):
-        axis = marks if weights is None else weigh(np.sqrt(weights), marks)
-        gain = (inflation - 1) * reciprocal(totals)
-        for column in columns:
-            column += weigh((gain * cells.totals(weigh(column, axis))).take(cells.cells), axis)
+        return partial(_scale, np.sqrt(leverage_factor(1 - residual_fractions(factors, weights))))
+    every = [_Axes.of(factors, k, weights, clusters) for k in crossed_factors(factors, clusters)]
+
+    def inflate(column: Array) -> None:
+        for axes in every:
+            axes.inflate(column, weights)
+
+    return inflate
+
+
+def _scale(factors: Array, column: Array) -> None:
+    column *= factors

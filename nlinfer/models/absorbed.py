@@ -33,8 +33,9 @@ from nlinfer.results.absorbed import AbsorbedResults, absorbed_terms
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Formula, Specification
-from nlinfer.solvers.absorbed import EffectsFit, Informative, fit_effects, fit_informative
+from nlinfer.solvers.absorbed import EffectsFit, fit_effects
 from nlinfer.solvers.methods import SolverOptions
+from nlinfer.solvers.set_aside import Informative, fit_informative
 
 M = TypeVar("M", bound="Absorbing")
 
@@ -106,6 +107,13 @@ def _predictor(mean: Concentrated, params: Array) -> Array:
     return LocalRows(mean.data).collect(partial(mean.tangent, params))
 
 
+def _new_loss(problem: Problem, changed: Problem) -> Loss:
+    """Return the loss that a nuisance has given a problem. It may change nothing else."""
+    if changed.rows is not problem.rows or changed.mean is not problem.mean:
+        raise InputError(f"this model's weights or penalty need a column for every effect. {_DUMMIES}")
+    return changed.loss
+
+
 @dataclass
 class _Fitter:
     """Fits the effects to some rows, alternating with any nuisance. It keeps the `mean` of its last fit."""
@@ -116,6 +124,7 @@ class _Fitter:
     learned: Learned | None = None
 
     def once(self, loss: Loss, block: Block, factors: Factors, start: Array | None, hold: bool = False) -> EffectsFit:
+        vars(self).pop("mean", None)  # which holds the rows of the last fit
         fit = fit_effects(loss, block, factors, start, self.options.maxiter, self.options.tol, self.observed, hold)
         self.mean = _concentrated(fit, factors, loss, block)
         return fit
@@ -125,7 +134,7 @@ class _Fitter:
         if rule is None:
             return self.once(loss, block, factors, start)
         unsolved = Problem(Linear(block.x.shape[0]), loss, LocalRows(block))
-        pilot = rule.pilot(unsolved).loss
+        pilot = _new_loss(unsolved, rule.pilot(unsolved))
         fit = self.once(Gaussian() if isinstance(pilot, Quantile) else pilot, block, factors, start)
         for _ in range(_MOST_ROUNDS):
             if fit.separated is not None:
@@ -134,10 +143,8 @@ class _Fitter:
             last, state = state, rule.update(problem, params, state)
             if last is not None and np.allclose(state, last, rtol=_AGREED, atol=0):
                 return fit
-            imposed, self.learned = rule.impose(problem, params, state), Learned(rule, state)
-            if imposed.rows is not problem.rows or imposed.mean is not problem.mean:
-                raise InputError(f"this model reweights its rows as it is fitted, so it cannot absorb. {_DUMMIES}")
-            fit = self.once(imposed.loss, block, factors, _predictor(self.mean, params[0]))
+            imposed, self.learned = _new_loss(problem, rule.impose(problem, params, state)), Learned(rule, state)
+            fit = self.once(imposed, block, factors, _predictor(self.mean, params[0]))
         return replace(fit, solution=replace(fit.solution, converged=np.array([False])))
 
 
@@ -191,7 +198,7 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
     sample, family = model.sample, model.family
     block, sizes = sample._block, [len(term.levels) for term in absorbed_terms(sample)]
     fitter = _Fitter(model._nuisance(), options, family.observed_bread)
-    found = fit_informative(family, block, [block.extras[level_key(k)] for k in range(len(sizes))], sizes, fitter)
+    found = fit_informative(family, block, [level_key(k) for k in range(len(sizes))], sizes, fitter)
     if found is None:
         raise DataError(
             "every row is predicted perfectly by infinite estimates, as when each level has only one outcome, so "
@@ -199,6 +206,7 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
         )
     if found.positions is not None:
         model = model._on(sample.take(found.positions, sample.dropped))
+        fitter.mean = replace(fitter.mean, data=model.sample._block)  # so that the rows are held once
     estimate = _estimate(model.sample, found.fit, fitter, found)
     check_nuisance(estimate)
     if found.fit.solution.converged[0] and (bias := incidental_bias(estimate)) is not None:

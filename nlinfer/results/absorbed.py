@@ -107,7 +107,8 @@ class AbsorbedResults(Results):
                 "with absorbed effects, the restricted fit must have the same rows, family and effects, and some of "
                 "this fit's coefficients. Test a hypothesis such as 'x = 0', or compare their aic."
             )
-        if not np.array_equal(*(np.asarray(model.problem.rows.whole().offset) for model in (mine, theirs))):
+        first, second = (np.asarray(model.problem.rows.whole().offset) for model in (mine, theirs))
+        if not np.array_equal(first, second):
             raise NotNestedError("the fits differ in their exposure or offset. Compare their aic.")
         return self._coefficients.identity[dropped]
 

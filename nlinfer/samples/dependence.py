@@ -51,7 +51,7 @@ def _check_several(labels: pd.Index) -> None:
 
 
 def _keys(size: int, block: Block, other: Block) -> Block:
-    return block._replace(clusters=np.asarray(block.clusters, np.int64) * size + other.clusters)
+    return block._replace(clusters=np.asarray(block.clusters, np.int64) * size + np.asarray(other.clusters))
 
 
 def _distinct(block: Block) -> Array:

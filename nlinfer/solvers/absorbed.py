@@ -7,7 +7,7 @@ later steps lose no digits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -83,6 +83,8 @@ class EffectsFit:
 
 def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array, Array]:
     """Return a whitener and a null space of columns, each of which is known only to within its floor."""
+    if not len(x):
+        return np.eye(0), np.eye(0)
     (matrix,) = add_up(by_blocks(lambda rows: (gram(x[:, rows], _at(weights, rows)),), x.shape[1]))
     whitener = whiten(matrix[None])
     sound = whitener[0].diagonal().all() and inflation(whitener, matrix[None], None) < _MOST_INFLATION
@@ -154,8 +156,8 @@ class _Newton:
             return x[:, rows] @ weigh(target[rows] - factors.at_rows(fitted[-1], rows), _at(weights, rows))
 
         products = sum(by_blocks(sweep, self.count))
-        self.floors = _EXPLAINED * spreads[:-1] + _ROUNDED * np.abs(centres) * root_total
-        self.whitener, self.null = _independent(x, weights, self.floors) if len(x) else np.zeros((2, 0, 0))
+        floors = _EXPLAINED * spreads[:-1] + _ROUNDED * np.abs(centres) * root_total
+        self.whitener, self.null = _independent(x, weights, floors)
         self.live = self.whitener.diagonal() != 0
         self.axes = self.whitener[self.live]
         self.basis, self.sums = x[: len(self.axes)], np.zeros((len(self.axes), factors.size))
@@ -326,77 +328,3 @@ def fit_effects(
     if separated is None:
         return fit
     return replace(fit, separated=separated, restart=newton.predictor(point.coefficients, point.effects))
-
-
-class Informative(NamedTuple):
-    """A fit to the rows that infinite estimates do not predict perfectly.
-
-    Attributes
-    ----------
-    positions : ndarray, optional
-        Those rows; None for all.
-    limits : ndarray, (levels,)
-        Minus or plus infinity for a level whose rows all lie on one boundary, and otherwise zero.
-    aliased : ndarray of bool, (p,)
-        The columns that were explained before any rows were found to be separated.
-    """
-
-    fit: EffectsFit
-    factors: Factors
-    positions: Array | None
-    limits: Array
-    aliased: Array
-
-
-def take_rows(block: Block, positions: Array) -> Block:
-    """Select rows, and leave a coded design as it is."""
-    coded = not isinstance(block.x, np.ndarray)
-    return block.map(lambda values: values.take(positions, -1), (lambda x: x.take(positions)) if coded else None)
-
-
-def _off_limits(side: Array, codes: Sequence[Array], sizes: Sequence[int], limits: list[Array]) -> Array:
-    """Mark the rows of levels with a finite effect, and enter the other levels in `limits`."""
-    kept, both_sides = np.ones(len(side), bool), side.min() < 0 < side.max()
-    while True:
-        before = np.count_nonzero(kept)
-        for own, size, limit in zip(codes, sizes, limits, strict=True):
-            whole = kept.all()
-            counts = np.bincount(own, None if whole else kept, size)
-            balance = np.bincount(own, side if whole else side * kept, size)
-            infinite = (np.abs(balance) == counts) & (counts > 0)
-            if infinite.any():
-                limit[infinite] = np.copysign(np.inf, balance[infinite])
-                kept &= ~infinite[own]
-        if not both_sides or np.count_nonzero(kept) == before:
-            return kept
-
-
-def fit_informative(
-    loss: Loss,
-    block: Block,
-    codes: Sequence[Array],
-    sizes: Sequence[int],
-    fit: Callable[[Loss, Block, Factors, Array | None], EffectsFit] = fit_effects,
-) -> Informative | None:
-    """Set aside levels without events and separated rows, and `fit` the rest; None if there are no others."""
-    positions, aliased, limits = None, None, [np.zeros(size) for size in sizes]
-    kept, start = np.ones(len(block.y), bool), None
-    while True:
-        if kept.all() and (side := loss.boundary(block)) is not None:
-            kept = _off_limits(side, codes, sizes, limits)
-            del side
-        if not kept.any():
-            return None
-        if not kept.all():
-            index = np.flatnonzero(kept)
-            positions, block = index if positions is None else positions[index], take_rows(block, index)
-            codes, kept = [own[index] for own in codes], kept[index]
-            start = None if start is None else start[index]
-            if aliased is not None:
-                continue
-        factors = Factors(codes, sizes)
-        found = fit(loss, block, factors, start)
-        aliased = found.null.diagonal() != 0 if aliased is None else aliased
-        if found.separated is None:
-            return Informative(found, factors, positions, np.concatenate(limits), aliased)
-        kept, start = ~found.separated, found.restart

@@ -13,11 +13,11 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.families.base import RowDraws, Simulator
 from nlinfer.inference.absorbed import AbsorbedEstimate
-from nlinfer.inference.covariance.within import whitened_whole
-from nlinfer.inference.effect_leverage import inflate
+from nlinfer.inference.covariance.within import inflated_rows
 from nlinfer.inference.estimate import undetermined
 from nlinfer.inference.whitening import leverage, leverage_factor, whitening
-from nlinfer.solvers.absorbed import fit_effects, fit_informative, take_rows
+from nlinfer.solvers.absorbed import fit_effects
+from nlinfer.solvers.set_aside import fit_informative, take_rows
 
 #: A replicate's tolerance is far below the noise of resampling.
 _TOLERANCE = 1e-6
@@ -27,8 +27,7 @@ def _refit(estimate: AbsorbedEstimate, block: Block) -> Array:
     """Return the coefficients for other responses or weights, with NaN for those that they do not determine."""
     mean = estimate.mean
     block = block if block.weights is None else take_rows(block, np.flatnonzero(block.weights))
-    codes = [block.extras[key] for key in mean.keys]
-    found = fit_informative(mean.loss, block, codes, mean.factors.sizes, partial(fit_effects, tol=_TOLERANCE))
+    found = fit_informative(mean.loss, block, mean.keys, mean.factors.sizes, partial(fit_effects, tol=_TOLERANCE))
     if found is None or not found.fit.solution.converged[0]:
         return np.full(mean.size, np.nan)
     lost = undetermined(found.fit.null[None], estimate.aliased)[0]
@@ -44,10 +43,12 @@ def _resample(estimate: AbsorbedEstimate, block: Block, rng: np.random.Generator
 
 def _influences(estimate: AbsorbedEstimate) -> Array:
     """Return each row's influence on the coefficients, ``(n, p)``, with the shrinkage of its residual undone."""
-    block, curvature = whitened_whole(estimate, whitening(estimate))
-    inflate(estimate.mean.factors, estimate.mean.fit.weights, list(block.x), block.clusters)
-    bread = np.linalg.pinv(np.asarray(curvature)[0]) if np.ndim(curvature) else np.eye(len(block.x))
-    return (block.x * block.y * np.sqrt(leverage_factor(leverage(block)))).T @ bread @ estimate.whitener[0]
+    block, curvature = inflated_rows(estimate, whitening(estimate), 0.5)
+    size = estimate.mean.size
+    bread = np.linalg.pinv(np.asarray(curvature)[0]) if np.ndim(curvature) else np.eye(size)
+    # In a cluster, a further column may be an effect that lies within it, whose leverage shrinks no sum of scores.
+    own = block if block.clusters is None else block._replace(x=block.x[:size])
+    return (block.x[:size] * block.y * np.sqrt(leverage_factor(leverage(own)))).T @ bread @ estimate.whitener[0]
 
 
 def absorbed_sampler(
