@@ -195,7 +195,10 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
         raise InputError(
             "absorbed effects have one algorithm, which needs no start. Leave out method and start_params."
         )
-    sample, family = model.sample, model.family
+    if not model.problem.mean.linear:
+        raise InputError(f"absorbed effects need a predictor that is linear in every parameter. {_DUMMIES}")
+    sample, family, model = model.sample, model.family, model._on(model.sample)
+    vars(model)["summarizes_effects"] = False  # that part of a summary has a link test, which needs the dummies
     block, sizes = sample._block, [len(term.levels) for term in absorbed_terms(sample)]
     fitter = _Fitter(model._nuisance(), options, family.observed_bread)
     found = fit_informative(family, block, [level_key(k) for k in range(len(sizes))], sizes, fitter)
