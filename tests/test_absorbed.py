@@ -117,6 +117,32 @@ def test_dummies_clustered_by_their_factor_are_the_standard_panel(data):
     assert text.count("NaN") < 10
 
 
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("right", ["x + C(firm)", "kind + C(firm, Treatment(3)) + x * z + C(year)", "0 + C(firm) + x"])
+@pytest.mark.parametrize(("name", "response", "options"), MODELS[:2])
+def test_a_wide_factor_has_one_answer_by_either_route(data, monkeypatch, name, response, options, right):
+    rng = np.random.default_rng(0)
+    # Ten large firms, so that some rows have little leverage, and a firm with one row.
+    large = data[data.firm < 10].sample(2500, replace=True, random_state=0).assign(z=rng.normal(size=2500))
+    model = getattr(nlinfer, name)(
+        f"{response} ~ {right}", pd.concat([data, large, data[:1].assign(firm=99)]), **options
+    )
+    monkeypatch.setattr(thresholds, "EXACT_DF_ROWS", 0)
+    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", np.inf)
+    usual = model.fit()
+    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", 0)
+    quick = model.fit()
+    assert hasattr(quick.estimate, "narrow")
+    assert not hasattr(usual.estimate, "narrow")
+    assert_allclose(quick.history.iloc[-1], usual.history.iloc[-1], atol=1e-5)
+    kinds = [{"cov_type": "HC1"}, {"cov_type": "CR1", "cluster": "region"}, {"cluster": "firm"}, {"cluster": "year"}]
+    for errors in [{}, *kinds]:
+        ours, theirs = (res.get_robustcov_results(**errors) for res in (quick, usual))
+        assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().iloc[:, :2], rtol=1e-6, atol=1e-9)
+        assert_allclose(ours.df_inference, theirs.df_inference, rtol=1e-3)
+        assert_allclose(ours.lr_test("x = 0.3").pvalue, theirs.lr_test("x = 0.3").pvalue, rtol=1e-3)
+
+
 def test_effects_add_up_to_the_fit(data):
     res = nlinfer.ols("y ~ x | firm + region:year", data).fit()
     firm, cell = res.absorbed_effects.values()

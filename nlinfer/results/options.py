@@ -17,6 +17,7 @@ from nlinfer.inference.covariance.multiway import MultiwayClusters
 from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.inference.covariance.periods import Periods
 from nlinfer.inference.covariance.sandwich import Dependence, IndependentRows, Meat, Sandwich, Whiten
+from nlinfer.inference.covariance.wide_factor import AroundFactor, WideEstimate
 from nlinfer.inference.covariance.within import WithinEffects
 from nlinfer.inference.estimate import Estimate
 from nlinfer.samples.dependence import cells, cluster_ways, one_way, periods
@@ -134,4 +135,10 @@ class CovarianceOptions(NamedTuple):
             kind = replace(kind, dependence=dependence)
         if isinstance(kind, Sandwich) and isinstance(estimate, AbsorbedEstimate):
             kind = replace(kind, dependence=_within_effects(kind.dependence))
+        if (
+            isinstance(kind, Sandwich)
+            and isinstance(kind.dependence, IndependentRows)
+            and isinstance(estimate, WideEstimate)
+        ):
+            kind = replace(kind, dependence=AroundFactor(kind.dependence))
         return kind.of(_with_clusters(sample, estimate, labelled))

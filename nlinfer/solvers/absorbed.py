@@ -68,6 +68,8 @@ class EffectsFit:
         The rows' working weights.
     separated, restart : ndarray, (n,), optional
         Marks rows that the fit was found to predict perfectly, and the predictor at which it therefore stopped.
+    path : tuple of ndarray
+        The effects beside ``params @ x`` at each iteration, if they were asked for.
     """
 
     solution: Solution
@@ -79,6 +81,7 @@ class EffectsFit:
     rounding: float
     separated: Array | None = None
     restart: Array | None = None
+    path: tuple[Array, ...] = ()
 
 
 def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array, Array]:
@@ -292,16 +295,23 @@ def fit_effects(
     tol: float | None = None,
     observed: bool = False,
     hold: bool = False,
+    trace: bool = False,
 ) -> EffectsFit:
     """Minimise a smooth loss over the coefficients of ``block.x`` and the effects, from a `start` of the predictor.
 
     If `observed`, the shifts follow the loss's observed curvature, and not its information. If `hold`, the
-    coefficients stay where the start has them.
+    coefficients stay where the start has them. If `trace`, the fit keeps its `path`.
     """
     newton = _Newton(loss, block, factors)
     point = newton.begin(start)
     converged, separated = loss.quadratic and newton.projection.converged, None
-    history = [(point.value, point.coefficients @ newton.axes)]
+    history, path = [], []
+
+    def record(point: _Point) -> None:
+        history.append((point.value, point.coefficients @ newton.axes))
+        path.extend([point.effects - history[-1][1] @ newton.shifts] if trace else [])
+
+    record(point)
     reach = 0.0
     for _ in range(0 if loss.quadratic or not np.isfinite(point.value) else maxiter or ITERATIONS):
         coefficients, effects, distance = newton.step(point, hold)
@@ -317,14 +327,13 @@ def fit_effects(
         trial = None if converged or separated is not None else newton.search(point, coefficients, effects)
         if trial is None:
             break
-        point = trial
-        history.append((point.value, point.coefficients @ newton.axes))
+        record(point := trial)
     params, outcome = point.coefficients @ newton.axes, np.array([converged and np.isfinite(point.value)])
     method = "irls" if loss.fisher_scoring and not loss.quadratic else "newton"
     solution = Solution(
         params[None], np.array([point.value]), outcome, np.array([len(history)]), history, method=method
     )
-    fit = newton.finish(point, solution, observed, exact=separated is None)
+    fit = replace(newton.finish(point, solution, observed, exact=separated is None), path=tuple(path))
     if separated is None:
         return fit
     return replace(fit, separated=separated, restart=newton.predictor(point.coefficients, point.effects))

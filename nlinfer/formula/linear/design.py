@@ -122,6 +122,15 @@ class Coded:
         values = {label: select(part, positions) for label, part in self.values.items()}
         return Coded(values, self.subterms, (self.shape[0], len(positions)))
 
+    def around(self, column: int) -> tuple[Array, Array, Coded]:
+        """Return the codes and contrasts of the factor that starts at `column`, and the rest but for an intercept."""
+        widths = [math.prod(len(self.values[label] if c is None else c) for label, c in own) for own in self.subterms]
+        at = next(i for i, width in enumerate(widths) if width and sum(widths[:i]) == column)
+        ((label, contrasts),) = self.subterms[at]
+        rest = [i for i, subterm in enumerate(self.subterms) if subterm and i != at]
+        others = Coded(self.values, [self.subterms[i] for i in rest], (sum(widths[i] for i in rest), self.shape[1]))
+        return self.values[label].astype(np.intp), np.asarray(contrasts), others
+
     def __getitem__(self, key: tuple[Any, slice | Array]) -> Array:
         rows = key[1]
         count = len(range(self.shape[1])[rows] if isinstance(rows, slice) else rows)

@@ -99,8 +99,8 @@ def _counted_effects(estimate: AbsorbedEstimate, clusters: Array) -> int:
 
 
 @dataclass(frozen=True)
-class WithinEffects(Dependence):
-    """Independent rows or clusters, in a fit with absorbed effects."""
+class Delegating(Dependence):
+    """Independent rows or clusters, as `inner` has them, with another way to their meat."""
 
     inner: IndependentRows
 
@@ -111,6 +111,15 @@ class WithinEffects(Dependence):
     @property
     def independent(self) -> bool:  # type: ignore[override]
         return self.inner.independent
+
+    @property
+    def resampling(self) -> str:  # type: ignore[override]
+        return self.inner.resampling
+
+
+@dataclass(frozen=True)
+class WithinEffects(Delegating):
+    """Independent rows or clusters, in a fit with absorbed effects."""
 
     @property
     def resampling(self) -> str:  # type: ignore[override]
