@@ -40,7 +40,7 @@ def _suits(model: Absorbing, start: object, options: SolverOptions) -> bool:
 
 def _indicators(mean: Linear, contrasts: Array) -> tuple[Array, Array] | None:
     """Return each level's indicator as a combination of the columns, and its own column; None if there is no such."""
-    baseline = ~contrasts.any(0)
+    baseline = contrasts.sum(0) == 0
     if np.count_nonzero(baseline) != mean.intercept or (contrasts.sum(1) != 1).any():
         return None
     indicators = np.zeros((len(baseline), mean.size))

@@ -41,12 +41,24 @@ _DRIFT = 1e-3
 _AGAINST = 1e-6
 #: Where a level's loss is flat, this fraction of the information stands in for its curvature.
 _LEAST_CURVATURE = 1e-6
+#: A matrix product repays rearranging its operands only beyond this many columns.
+_FEW_COLUMNS = 20
 
 
 def by_blocks(function: Callable[[slice], T], count: int) -> list[T]:
     """Apply `function` to stretches of `count` rows that stay in cache."""
     length = thresholds.BLOCK_ROWS[1] // 2
     return list(parallel_map(function, [slice(start, start + length) for start in range(0, count, length)]))
+
+
+def narrow_gram(x: Array, weights: Array | None = None) -> Array:
+    """Return the `gram` of one set of columns. For a few, a product with each in turn is several times quicker."""
+    if len(x) > _FEW_COLUMNS:
+        return gram(x, weights)
+    matrix = np.empty((len(x), len(x)))
+    for j, column in enumerate(x):
+        matrix[j, : j + 1] = matrix[: j + 1, j] = x[: j + 1] @ weigh(column, weights)
+    return matrix
 
 
 def _at(values: Array | None, rows: slice) -> Array | None:
@@ -88,7 +100,7 @@ def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array,
     """Return a whitener and a null space of columns, each of which is known only to within its floor."""
     if not len(x):
         return np.eye(0), np.eye(0)
-    (matrix,) = add_up(by_blocks(lambda rows: (gram(x[:, rows], _at(weights, rows)),), x.shape[1]))
+    (matrix,) = add_up(by_blocks(lambda rows: (narrow_gram(x[:, rows], _at(weights, rows)),), x.shape[1]))
     whitener = whiten(matrix[None])
     sound = whitener[0].diagonal().all() and inflation(whitener, matrix[None], None) < _MOST_INFLATION
     if sound and (np.abs(whitener[0]) @ floors < 1).all():
@@ -201,7 +213,7 @@ class _Newton:
 
         def part(rows: slice) -> tuple[float, Array, Array]:
             value, basis = self._weigh(rows, self.predictor(coefficients, effects, rows)), self.basis[:, rows]
-            return value, basis @ self.scores[rows], gram(basis, _at(self.weights, rows))
+            return value, basis @ self.scores[rows], narrow_gram(basis, _at(self.weights, rows))
 
         return _Point(coefficients, effects, *add_up(by_blocks(part, self.count)))
 
@@ -269,11 +281,11 @@ class _Newton:
             weights = self.weights
             return EffectsFit(solution, point.effects, self.shifts, self.whitener, self.null, weights, self.rounding)
         moved, weights = self.reweigh(point, observed)
-        matrix = point.matrix
-        if not self.loss.quadratic:
+        matrix = point.matrix - self.sums @ moved.T
+        if weights is not self.weights:
 
             def part(rows: slice) -> Array:
-                return gram(self.basis[:, rows] - self.factors.at_rows(moved, rows), _at(weights, rows))
+                return narrow_gram(self.basis[:, rows] - self.factors.at_rows(moved, rows), _at(weights, rows))
 
             matrix = np.sum(by_blocks(part, self.count), 0)
         whitener, extra = np.zeros(self.whitener.shape), np.zeros(self.shifts.shape)

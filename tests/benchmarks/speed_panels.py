@@ -1,6 +1,7 @@
 """Time fits with absorbed effects against pyfixest, from the frame to default p-values with clustered errors.
 
 Run ``python tests/benchmarks/speed_panels.py [rows] [cpu]``. With "cpu" it counts processor time, not the clock's.
+A wide factor with its dummies is timed against glum.
 Above two million rows it leaves out the peer, and gives the peak of the memory that the fit allocates.
 """
 
@@ -18,15 +19,15 @@ CLOCK = time.process_time if "cpu" in sys.argv else time.perf_counter
 
 
 def panel(rows, connected):
-    """Draw units in 50 periods, or workers in firms, of whom a tenth move once."""
+    """Draw units in 50 periods, or workers in firms, of whom a tenth move among four."""
     rng = np.random.default_rng(0)
     units, others = (rows // 50, 50) if connected else (rows // 20, rows // 200)
     unit = rng.integers(units, size=rows)
     if connected:
         other = rng.integers(others, size=rows)
     else:
-        first, second = rng.integers(others, size=(2, units))
-        other = np.where((unit % 10 == 0) & (rng.random(rows) < 0.5), second[unit], first[unit])
+        jobs = rng.integers(others, size=(4, units))
+        other = jobs[rng.integers(4, size=rows) * (unit % 10 == 0), unit]
     effects = 0.5 * rng.normal(size=units)[unit] + 0.3 * rng.normal(size=others)[other]
     x, z = rng.normal(size=rows) + effects, rng.normal(size=rows)
     y = rng.poisson(np.exp(0.3 * x - 0.2 * z + effects))
@@ -58,6 +59,26 @@ def best(function, name, data, repeats):
     return min(times), value
 
 
+def wide(rows, levels):
+    """Draw counts with five regressors and a factor."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(rows, 5)), columns=list("abcde"))
+    site = rng.integers(levels, size=rows)
+    mean = np.exp(0.5 + 0.15 * data.sum(axis=1) + 0.3 * rng.normal(size=levels)[site])
+    return data.assign(site=pd.Categorical(site), y=rng.poisson(mean))
+
+
+def dummies(name, data):
+    return getattr(nlinfer, name)("y ~ a + b + c + d + e + site", data).fit().pvalues
+
+
+def glum(name, data):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(family=name, alpha=0, drop_first=True, robust=True)
+    return model.fit(data.drop(columns="y"), data.y, store_covariance_matrix=True).coef_table()
+
+
 def peak(name, data):
     tracemalloc.start()
     ours(name, data)
@@ -81,6 +102,10 @@ def main(rows):
                 continue
             peer, other = best(theirs, name, data, 2 if connected else 1)
             print(f"{line}, pyfixest {peer:6.2f} s, {peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}")
+    for levels in (60, 240) if rows <= 2e6 else ():
+        data = wide(rows, levels)
+        seconds, peer = (best(function, "poisson", data, 2)[0] for function in (dummies, glum))
+        print(f"poisson with {levels} dummies: {seconds:6.2f} s, glum {peer:6.2f} s, {peer / seconds:5.1f}x")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.effects import lies_within
-from nlinfer.core.linalg import dot, gram, transpose, weigh
+from nlinfer.core.linalg import dot, transpose, weigh
 from nlinfer.core.rows import Block, LocalRows, add_up
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import Freedom, default_freedom, unit_length
@@ -25,6 +25,7 @@ from nlinfer.inference.covariance.sandwich import Meat, Whiten, blind_directions
 from nlinfer.inference.covariance.within import Delegating, inflated_rows
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.whitening import leverage_factor, whitening
+from nlinfer.solvers.absorbed import narrow_gram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +76,11 @@ def _fourth_powers(directions: Array, x: Array, hat: Array, ceiling: Array) -> A
         stack = Stack(x[None, :, None], x[:1, None], np.where(ceiling > 0, hat, 1)[None, None], False)
         return light_variance(directions[None, :, None], [stack])[0]
     pairs = directions[:, first] * directions[:, second] * np.where(first == second, 1, 2)
-    scaled = x * ceiling**0.25
+    scaled = x * np.sqrt(np.sqrt(ceiling))
     products = np.empty((len(first), x.shape[1]))
     for product, i, j in zip(products, first, second, strict=True):
         np.multiply(scaled[i], scaled[j], out=product)
-    return 2 * dot(pairs @ gram(products), pairs)
+    return 2 * dot(pairs @ narrow_gram(products), pairs)
 
 
 def _light_variance(estimate: WideEstimate, directions: Array, rows: Block, hat: Array) -> Array:
@@ -120,7 +121,7 @@ def _survey(
     heavy = np.flatnonzero(hat >= LIGHT)
     dense = estimate.rotation[codes[heavy]].T * own[heavy] + estimate.rotation[levels:].T @ x[:, heavy]
     stack = Stack(dense[None, :, None], y[None, None, heavy], hat[None, None, heavy], True)
-    return (by_level, gram(x, squares), light), stack
+    return (by_level, narrow_gram(x, squares), light), stack
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nlinfer.core import Array, thresholds
 from nlinfer.core.effects import Factors, Projection
-from nlinfer.core.linalg import dot, gram, weigh
+from nlinfer.core.linalg import dot, weigh
 from nlinfer.core.means import Linear
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.inference.absorbed import AbsorbedEstimate
@@ -21,6 +21,7 @@ from nlinfer.inference.covariance.condensed import as_member, condense
 from nlinfer.inference.covariance.sandwich import Dependence, IndependentRows, Meat, Whiten, summed_curvature
 from nlinfer.inference.effect_leverage import crossed_factors, inflation
 from nlinfer.inference.estimate import Estimate
+from nlinfer.solvers.absorbed import narrow_gram
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,6 @@ class WithinEffects(Delegating):
         meat = self.inner.meat(replace(estimate, informative=LocalRows(block)), as_member, joint)
         freedom = meat.freedom
         if correction.bell_mccaffrey:
-            freedom = _Rescaled(freedom, gram(block.x), 2 if self.clustered else 1)
+            freedom = _Rescaled(freedom, narrow_gram(block.x), 2 if self.clustered else 1)
         blind = None if meat.blind is None else meat.blind[:, :size, :size]
         return Meat(meat.matrix[:, :size, :size], np.asarray(curvature), blind, freedom, meat.detail)
