@@ -22,7 +22,9 @@ from nlinfer.errors import DataError, InputError, listing
 from nlinfer.families.base import Family
 from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
 from nlinfer.models.base import BaseModel
+from nlinfer.models.censoring import censoring_facts
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.models.statsmodels_names import ModelData
 from nlinfer.report.equation import linear_predictor
@@ -107,6 +109,11 @@ class SolvableModel(BaseModel):
         """The fitted rows' design, a row for each."""
         return self.sample.rows.whole().x.T.copy()
 
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found."""
+        return IntervalMethod()
+
     # ---- What reports show
 
     @property
@@ -129,7 +136,7 @@ class SolvableModel(BaseModel):
         >>> nlinfer.ols_sqrt("Volume ~ Girth", data).facts()["Y (bound)"]
         77.0
         """
-        return {}
+        return censoring_facts(self.sample)
 
     def _predictor_text(self, params: pd.Series) -> str:
         return linear_predictor(params)

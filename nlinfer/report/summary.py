@@ -11,7 +11,8 @@ import pandas as pd
 
 from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.report import numbers
-from nlinfer.report.layout import Document, Grid
+from nlinfer.report.document import Document
+from nlinfer.report.layout import Grid
 from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A longer fact would stretch its table, so it is written as a note.
@@ -203,7 +204,7 @@ def _overall_test(results: Inferred) -> dict[str, str]:
     return {"F-statistic": numbers.statistic(statistic), "Prob (F-statistic)": numbers.pvalue(pvalue)}
 
 
-def summarize(results: Inferred, alpha: float, layout: Layout) -> Summary:
+def summarize(results: Inferred, alpha: float, layout: Layout, on_intervals: Sequence[str] = ()) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
     left = {
@@ -226,6 +227,7 @@ def summarize(results: Inferred, alpha: float, layout: Layout) -> Summary:
         f"Fitted equation: {model.fitted_equation(results.params[~covariance.aliased[0]])}",
         f"Covariance: {covariance.description}.",
         f"Reference distribution: {covariance.freedom.description}.",
+        *on_intervals,
         *results.notes,
     ]
     if layout.exp:
