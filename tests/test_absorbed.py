@@ -68,6 +68,18 @@ def test_fits_equal_those_with_dummies(data, name, response, options, terms):
         assert_allclose(ours.lr_test(hypothesis).statistic, theirs.lr_test(hypothesis).statistic, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "response", "options"),
+    [("negbin", "count", {}), ("rlm", "y", {}), ("glm", "w", {"family": "gamma", "link": "inverse"})],
+)
+def test_other_families_equal_those_with_dummies(data, name, response, options):
+    ours, theirs = (
+        model.fit(cov_type="HC0") for model in both(name, f"{response} ~ x + z", "year + kind", data, **options)
+    )
+    assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().loc[SLOPES].iloc[:, :2], rtol=1e-5)
+    assert_allclose(ours.nuisance, theirs.nuisance, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("name", "response", "options"), MODELS[:2])
 def test_follow_ups_equal_those_with_dummies(data, name, response, options):
     absorbed, dummies = both(name, f"{response} ~ x + kind", "firm + year", data, **options)
@@ -241,6 +253,12 @@ def test_the_bootstrap_agrees_with_the_sandwich(data, cluster, kind):
     ("attempt", "error", "message"),
     [
         (lambda d: nlinfer.quantreg("y ~ x | firm", d), InputError, "smooth loss"),
+        (lambda d: nlinfer.negbin("count ~ x | firm", d).fit(), DataError, "alpha would be biased"),
+        (lambda d: nlinfer.logit("I(y > 1) ~ x | year", d, firth=True).fit(), InputError, "penalty"),
+        (lambda d: nlinfer.ols("y ~ x | year", d, censored=d.y > 2).fit(), InputError, "sigma"),
+        (lambda d: nlinfer.nls("y ~ a * x | firm", d), FormulaError, "params="),
+        (lambda d: nlinfer.teaching.coverage(nlinfer.ols("y ~ x | firm", d).fit()), InputError, "in a loop"),
+        (lambda d: nlinfer.ols("y ~ x + z", d).fit().lr_test(nlinfer.ols("y ~ x | firm", d).fit()), InputError, "both"),
         (lambda d: nlinfer.kernel_ridge("y ~ x | firm", d), FormulaError, "would absorb"),
         (lambda d: nlinfer.ols("y ~ x | firm | year", d), FormulaError, "one '|'"),
         (lambda d: nlinfer.ols("y ~ x + (1 | year) | firm", d), FormulaError, "both absorbed and random"),
@@ -262,6 +280,11 @@ def test_the_bootstrap_agrees_with_the_sandwich(data, cluster, kind):
 def test_refusals_give_their_reason(data, attempt, error, message):
     with pytest.raises(error, match=message):
         attempt(data)
+
+
+def test_a_saturated_fit_converges(data):
+    with pytest.warns(EstimationWarning, match="absorbed effects"):
+        assert nlinfer.poisson("count ~ x | firm:year", data).fit().converged
 
 
 def test_or_still_works_in_a_call(data):

@@ -19,6 +19,7 @@ from nlinfer.core.rows import Block, LocalRows
 from nlinfer.data.frame import Data, is_dask
 from nlinfer.errors import DataError, InputError
 from nlinfer.families.base import Family
+from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.quantile import Quantile
 from nlinfer.formula.linear.absorbed import AbsorbingDesign, level_key
@@ -197,6 +198,11 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
         )
     if not model.problem.mean.linear:
         raise InputError(f"absorbed effects need a predictor that is linear in every parameter. {_DUMMIES}")
+    if isinstance(model.family, TwoPartFamily) and not model.family.orthogonal:
+        raise InputError(
+            f"the errors of this model must allow for its {model.family.parameter} together with every effect, so "
+            f"those cannot be absorbed. {_DUMMIES}"
+        )
     sample, family, model = model.sample, model.family, model._on(model.sample)
     vars(model)["summarizes_effects"] = False  # that part of a summary has a link test, which needs the dummies
     block, sizes = sample._block, [len(term.levels) for term in absorbed_terms(sample)]

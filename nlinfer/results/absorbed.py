@@ -19,6 +19,8 @@ from nlinfer.errors import InputError
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.formula.linear.absorbed import AbsorbedTerm
 from nlinfer.inference.absorbed import AbsorbedEstimate
+from nlinfer.inference.covariance.multiway import MultiwayClusters
+from nlinfer.inference.covariance.periods import Periods
 from nlinfer.inference.hypotheses.nesting import same_rows
 from nlinfer.inference.prediction import fitted_mean
 from nlinfer.results.fit import Fit
@@ -31,6 +33,17 @@ from nlinfer.samples.sample import Sample
 def absorbed_terms(sample: Sample) -> Sequence[AbsorbedTerm]:
     """Return the terms that a sample's design absorbs, if any."""
     return getattr(sample.reader.design, "absorbed", ())
+
+
+def refuse_panel(source: Any) -> None:
+    """Refuse to simulate the coverage of a model or a fit with absorbed effects, several ways or a time column."""
+    sample = getattr(getattr(source, "model", source), "sample", None)
+    dependence = getattr(source.covariance.kind, "dependence", None) if isinstance(source, Results) else None
+    if (isinstance(sample, Sample) and absorbed_terms(sample)) or isinstance(dependence, (MultiwayClusters, Periods)):
+        raise InputError(
+            "coverage takes no absorbed effects, clusters in several ways or time column. Fit each simulated data "
+            "set in a loop, and count how often its conf_int() holds the truth."
+        )
 
 
 def _new_mean(estimate: AbsorbedEstimate, block: Block) -> Array:
@@ -105,7 +118,8 @@ class AbsorbedResults(Results):
         if not (nested and mine.family.nests(theirs.family) and same_rows(mine.problem, theirs.problem)):
             raise NotNestedError(
                 "with absorbed effects, the restricted fit must have the same rows, family and effects, and some of "
-                "this fit's coefficients. Test a hypothesis such as 'x = 0', or compare their aic."
+                "this fit's coefficients. Test a hypothesis such as 'x = 0', or compare their aic.",
+                "not nested" if labels[0] == labels[1] else "the effects differ",
             )
         first, second = (np.asarray(model.problem.rows.whole().offset) for model in (mine, theirs))
         if not np.array_equal(first, second):

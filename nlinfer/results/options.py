@@ -97,11 +97,15 @@ class _Times(_Labelled):
         return Periods(self.inner, times, self.maxlags, self.corrected), rows
 
 
-def _within_effects(dependence: Dependence) -> Dependence:
-    """Make a dependence's small-sample corrections allow for absorbed effects."""
-    if isinstance(dependence, MultiwayClusters):
-        return replace(dependence, one_way=_within_effects(dependence.one_way))
-    return WithinEffects(dependence) if isinstance(dependence, IndependentRows) else dependence
+def _suited(dependence: Dependence, estimate: Estimate) -> Dependence:
+    """Make a dependence allow for an estimate's absorbed effects, or take the shortcut around its wide factor."""
+    if isinstance(dependence, MultiwayClusters) and isinstance(estimate, AbsorbedEstimate):
+        return replace(dependence, one_way=_suited(dependence.one_way, estimate))
+    if isinstance(dependence, IndependentRows) and isinstance(estimate, AbsorbedEstimate):
+        return WithinEffects(dependence)
+    if isinstance(dependence, IndependentRows) and isinstance(estimate, WideEstimate):
+        return AroundFactor(dependence)
+    return dependence
 
 
 class CovarianceOptions(NamedTuple):
@@ -130,15 +134,9 @@ class CovarianceOptions(NamedTuple):
     def covariance(self, sample: Sample, estimate: Estimate) -> FitCovariance:
         """Return that covariance of an estimate from `sample`."""
         kind, labelled = self.kind, None if self.cluster is None else one_way(sample, self.cluster)[0]
-        if isinstance(kind, Sandwich) and isinstance(kind.dependence, _Labelled):
-            dependence, labelled = kind.dependence.bind(sample)
-            kind = replace(kind, dependence=dependence)
-        if isinstance(kind, Sandwich) and isinstance(estimate, AbsorbedEstimate):
-            kind = replace(kind, dependence=_within_effects(kind.dependence))
-        if (
-            isinstance(kind, Sandwich)
-            and isinstance(kind.dependence, IndependentRows)
-            and isinstance(estimate, WideEstimate)
-        ):
-            kind = replace(kind, dependence=AroundFactor(kind.dependence))
+        if isinstance(kind, Sandwich):
+            dependence = kind.dependence
+            if isinstance(dependence, _Labelled):
+                dependence, labelled = dependence.bind(sample)
+            kind = replace(kind, dependence=_suited(dependence, estimate))
         return kind.of(_with_clusters(sample, estimate, labelled))

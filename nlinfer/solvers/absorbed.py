@@ -33,6 +33,8 @@ PROJECTED, _STEP_ACCURACY = 1e-12, 1e-5
 _EXPLAINED, _ROUNDED = 1e-8, 1e-13
 #: A Gram matrix that magnifies rounding by less than this still leaves ten digits.
 _MOST_INFLATION = 1e6
+#: Rounding may add up to this many times that of the predictor alone.
+_MARGIN = 1e3
 #: A step may raise the loss by this fraction, which is rounding, and is halved at most this often.
 _NO_WORSE, _HALVINGS = 1e-10, 60
 #: A step under this fraction of the residuals' length that still moves a row's predictor by as much is suspect.
@@ -161,6 +163,7 @@ class _Newton:
         spreads = np.sqrt([weigh(column, weights) @ column for column in columns])
         root_total = np.sqrt(self.count if weights is None else weights.sum())
         self.rounding = float(EPS * (spreads[-1] + abs(level) * root_total))
+        self.noise = _MARGIN * (self.rounding + EPS * root_total) * (root_total + spreads[-1])  # of the summed loss
         self.projection = Projection(factors, weights)
         sums = factors.sums(columns, [weights] * len(columns))
         fitted = self.projection.solve(sums, PROJECTED * spreads)
@@ -233,7 +236,7 @@ class _Newton:
 
     def search(self, point: _Point, coefficients: Array, effects: Array) -> _Point | None:
         """Halve a step until the loss is no worse."""
-        limit = point.value + _NO_WORSE * abs(point.value) + self.rounding * np.sqrt(self.count * abs(point.value))
+        limit = point.value + _NO_WORSE * abs(point.value) + self.noise
         for fraction in 0.5 ** np.arange(_HALVINGS):
             trial = self.evaluate(point.coefficients + fraction * coefficients, point.effects + fraction * effects)
             if trial.value <= limit:
@@ -328,7 +331,7 @@ def fit_effects(
     for _ in range(0 if loss.quadratic or not np.isfinite(point.value) else maxiter or ITERATIONS):
         coefficients, effects, distance = newton.step(point, hold)
         length = np.sqrt(2 * abs(point.value))
-        converged = distance <= (tol or TOLERANCE) * length + newton.rounding / _DRIFT
+        converged = distance <= (tol or TOLERANCE) * length + _MARGIN * newton.rounding
         # Steps toward a finite optimum shrink quickly, and those toward infinity do not.
         last, reach = reach, newton.reach(coefficients, effects) if loss.receding else 0
         if reach > _DRIFT and (converged or (reach > last / 2 and distance <= _DRIFT * max(length, 1))):
@@ -343,7 +346,7 @@ def fit_effects(
     params, outcome = point.coefficients @ newton.axes, np.array([converged and np.isfinite(point.value)])
     method = "irls" if loss.fisher_scoring and not loss.quadratic else "newton"
     solution = Solution(
-        params[None], np.array([point.value]), outcome, np.array([len(history)]), history, method=method
+        params[None], np.array([point.value]), outcome, np.array([max(len(history) - 1, 1)]), history, method=method
     )
     fit = replace(newton.finish(point, solution, observed, exact=separated is None), path=tuple(path))
     if separated is None:

@@ -1,6 +1,7 @@
 """Time fits with absorbed effects against pyfixest, from the frame to default p-values with clustered errors.
 
-Run ``python tests/benchmarks/speed_panels.py [rows] [cpu]``. With "cpu" it counts processor time, not the clock's.
+Run ``python tests/benchmarks/speed_panels.py [rows] [cpu] [all]``. With "cpu" it counts processor time.
+With "all" it also times pyfixest on poorly connected levels, which takes minutes.
 A wide factor with its dummies is timed against glum.
 Above two million rows it leaves out the peer, and gives the peak of the memory that the fit allocates.
 """
@@ -99,6 +100,9 @@ def main(rows):
             line = f"{name:8}{'well' if connected else 'poorly':>7} connected: {seconds:6.2f} s"
             if rows > 2e6:
                 print(f"{line}, peak memory {peak(name, data):.1f} times the frame's")
+                continue
+            if not connected and "all" not in sys.argv:
+                print(line)
                 continue
             peer, other = best(theirs, name, data, 2 if connected else 1)
             print(f"{line}, pyfixest {peer:6.2f} s, {peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}")

@@ -102,14 +102,20 @@ def split_absorbed(formula: str) -> tuple[str, str | None]:
     return text, absorbed
 
 
-@lru_cache(maxsize=256)
-def parse_terms(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
-    """Return the terms on the left and on the right of a formula, and each factor's code by label."""
+def refuse_bar(formula: str) -> None:
+    """Refuse absorbed terms in the formula of a model that cannot absorb."""
     if "|" in formula and _bars(formula)[0]:
         raise FormulaError(
             f"the '|' in {formula!r} would absorb effects, which only ols, poisson and the other models of a linear "
-            "predictor do. Write the factor as C(firm), or for Python's 'or' write I(a | b)."
+            "predictor do. Write the factor as C(firm), or in a curve as params={'a': '~ C(firm)'}. For Python's "
+            "'or', write I(a | b)."
         )
+
+
+@lru_cache(maxsize=256)
+def parse_terms(formula: str) -> tuple[list[Term], list[Term], dict[str, str]]:
+    """Return the terms on the left and on the right of a formula, and each factor's code by label."""
+    refuse_bar(formula)
     if "^" in _QUOTED.sub("", formula):
         raise FormulaError(f"'^' is not a power in {formula!r}. Write I(x ** 2) for a square, as in Python.")
     if re.search(r"[~+*(]\s*\.\s*($|[-+*)])", _QUOTED.sub("_", formula)):
