@@ -167,7 +167,7 @@ def test_effects_add_up_to_the_fit(data):
 def test_every_route_order_and_unit_gives_one_answer(data, monkeypatch, routes):
     formula = "count ~ x + z | firm + year + kind"
     expected = nlinfer.poisson(formula, data).fit(cluster="region")
-    for name, value in {**routes, "BLOCK_ROWS": (32, 64), "PROPOSAL_ROWS": 3}.items():
+    for name, value in {**routes, "BLOCK_ROWS": (32, 64), "BLOCK_ENTRIES": 64, "PROPOSAL_ROWS": 3}.items():
         monkeypatch.setattr(thresholds, name, value)
     other = data[::-1].assign(x=data.x * 1e-6 + 1, count=data["count"] * 1e9, firm=data.firm.astype(str))
     found = nlinfer.poisson(formula, other).fit(cluster="region")

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.linalg import weigh
 from nlinfer.core.threads import parallel_map, stop_if_interrupted
 
 #: Effects that trade off make the Schur complement singular. This fraction of the weights lets it be factored,
@@ -166,12 +165,16 @@ class Factors:
         """Return each column's sum in each level, ``(columns, size)``, under its own weights."""
         sums = np.zeros((len(columns), self.size))
 
-        def fill(j: int) -> None:
-            values = weigh(columns[j], weights[j])
-            for k in self.active:
-                sums[j, self.spans[k]] = np.bincount(self.codes[k], values, self.sizes[k])
+        count, length = len(self.codes[0]), max(thresholds.BLOCK_ENTRIES, self.size)
 
-        many = len(self.codes[0]) > thresholds.BLOCK_ROWS[1]
+        def fill(j: int) -> None:
+            column, own = columns[j], weights[j]
+            for rows in (slice(start, start + length) for start in range(0, count, length)):
+                values = column[rows] if own is None else column[rows] * own[rows]
+                for k in self.active:
+                    sums[j, self.spans[k]] += np.bincount(self.codes[k][rows], values, self.sizes[k])
+
+        many = count > thresholds.BLOCK_ROWS[1]
         list((parallel_map if many else map)(fill, range(len(columns))))
         return sums
 
