@@ -150,7 +150,7 @@ def test_many_contrasts_get_the_degrees_of_freedom_of_one(frame, large, cluster)
         ({"cov_type": "HAC", "cov_kwds": {"lags": 2}}, InputError, "maxlags"),
         ({"cov_type": "HAC", "cov_kwds": {"maxlags": 1.5}}, InputError, "whole number"),
         ({"cov_kwds": {"groups": "g"}}, InputError, "cov_type='cluster'"),
-        ({"cluster": ["g", "w"]}, InputError, "two-way"),
+        ({"cluster": ["g", "nowhere"]}, InputError, "nowhere"),
     ],
 )
 def test_bad_options_name_their_cause(frame, options, error, message):

@@ -45,3 +45,14 @@ GATHERED_ENTRIES = 2**24
 
 #: Up to this many rows, a fold of a cross-validation is copied out, not marked by zero weights.
 COPIED_FOLD_ROWS = 50_000
+
+#: A table of two absorbed factors is dense while it has at most this many cells a row.
+DENSE_CELLS = 4
+#: Up to this many levels beside the largest factor's, their equations are factored at once, and not iterated.
+DENSE_LEVELS = 300
+#: The same for finding how many effects of three or more factors are redundant. Beyond, pairs of factors give a bound.
+EXACT_RANK_LEVELS = 2000
+#: Up to this many rows times levels beside the largest factor's, the leverages of absorbed effects are exact.
+EXACT_LEVERAGE_ENTRIES = 2**18
+#: A factor with this many dummies, in a design with this many entries, is absorbed while the model is fitted.
+WIDE_LEVELS, WIDE_ENTRIES = 16, 2**18

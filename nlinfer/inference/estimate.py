@@ -81,6 +81,9 @@ class Estimate:
     separating: Array
     nuisance: Learned | None = None
 
+    #: What an aliased column is a combination of.
+    explained_by = "Earlier columns"
+
     @property
     def family(self) -> Family:
         """The problem's loss, with its distribution."""

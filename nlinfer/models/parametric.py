@@ -43,10 +43,10 @@ class Model(SolvableModel):
         cov_type : str, optional
             For smooth losses "HC2" (the default), "HC0", "HC1", "HC3", "nonrobust", "quasi", "cluster" or
             "HAC". For quantile losses "robust" (the default), "iid", "nid" or "ker".
-        cluster : str, Series or array, optional
-            Labels of groups whose rows may be correlated.
+        cluster : str, Series or array, or a list of them, optional
+            Labels of groups whose rows may be correlated. A list clusters in several ways.
         cov_kwds : dict, optional
-            ``{"groups": ...}`` for "cluster", and ``{"maxlags": ...}`` for "HAC".
+            ``{"groups": ...}`` for "cluster", and ``{"maxlags": ..., "time": ...}`` for "HAC".
         use_t : bool, optional
             False gives normal intervals and chi-square tests.
         start_params : array, Series or dict, optional

@@ -23,11 +23,14 @@ from nlinfer.families.base import Family
 from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.intervals.methods import IntervalMethod
+from nlinfer.models.absorbed import fit_absorbed, linear_sides, refuse_absorbed
 from nlinfer.models.base import BaseModel
 from nlinfer.models.censoring import censoring_facts
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.models.statsmodels_names import ModelData
+from nlinfer.models.wide_factor import eliminate_factor
 from nlinfer.report.equation import linear_predictor
+from nlinfer.results.absorbed import absorbed_terms
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
 from nlinfer.samples.computed import as_operand
@@ -77,7 +80,7 @@ class SolvableModel(BaseModel):
     terms: dict[str, slice]
 
     def _build_linear(self, inputs: Inputs, rows: RowOptions, family: Family) -> None:
-        self._read(*inputs.linear(), rows, family.support)
+        self._read(*linear_sides(inputs, rows, family), rows, family.support)
         design = self.sample.reader.design
         self.exog_names, self.terms = list(design.names), design.terms[0]
         mean = Linear(len(design.names), design.dummies, "Intercept" in self.terms)
@@ -139,7 +142,7 @@ class SolvableModel(BaseModel):
         return censoring_facts(self.sample)
 
     def _predictor_text(self, params: pd.Series) -> str:
-        return linear_predictor(params)
+        return linear_predictor(params) + "".join(f" + effect[{term.label}]" for term in absorbed_terms(self.sample))
 
     def fitted_equation(self, params: pd.Series) -> str:
         """Write the equation with `params` put in.
@@ -169,6 +172,7 @@ class SolvableModel(BaseModel):
 
     def _check_single(self) -> None:
         """Refuse a model that stands for several problems, where one is needed."""
+        refuse_absorbed(self.sample)
 
     def _nuisance(self) -> Nuisance | None:
         return self.family.nuisance()
@@ -228,5 +232,8 @@ class SolvableModel(BaseModel):
 def fit_once(model: SolvableModel, start_params: Start, options: SolverOptions, errors: CovarianceOptions) -> Results:
     """Fit a model to all its rows."""
     with serial_blas():
-        estimate, notes = model._estimate(model.problem, start_params, options)
+        if absorbed_terms(model.sample):
+            return fit_absorbed(model, start_params, options, errors)
+        shortcut = eliminate_factor(model, start_params, options)
+        estimate, notes = shortcut or model._estimate(model.problem, start_params, options)
         return Results(model, errors.covariance(model.sample, estimate), notes)

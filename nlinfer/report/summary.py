@@ -13,6 +13,7 @@ from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.report import numbers
 from nlinfer.report.document import Document
 from nlinfer.report.layout import Grid
+from nlinfer.report.panels import listed_rows
 from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A longer fact would stretch its table, so it is written as a note.
@@ -234,4 +235,5 @@ def summarize(results: Inferred, alpha: float, layout: Layout, on_intervals: Seq
         notes.insert(1, "Coefficients and their limits are exponentiated. Each test is of a ratio of one.")
     title = (layout.title or f"{model.title} Results") + ("" if results.converged else " (NOT CONVERGED)")
     table = results.to_frame(alpha).assign(df=results.df_inference.to_numpy())
-    return Summary(title, left, layout.coefficients(table), notes, alpha, right)
+    table, unlisted = listed_rows(results, layout.coefficients(table))
+    return Summary(title, left, table, notes + unlisted, alpha, right)

@@ -15,6 +15,7 @@ from nlinfer.errors import InputError, check_choice, check_fraction, listing
 from nlinfer.report import numbers
 from nlinfer.report.document import Document
 from nlinfer.report.layout import Grid
+from nlinfer.report.panels import panel_rows
 from nlinfer.report.protocols import Inferred, Tabulated
 from nlinfer.report.summary import MEASURES, measure_texts
 
@@ -141,6 +142,7 @@ def _statistics(fits: list[Tabulated], stats: Sequence[str] | None, rows: Mappin
         found = [measure_texts(fit, [name]) for fit in fits]
         labels = dict.fromkeys(label for texts in found for label in texts)
         lines += [[label, *(texts.get(label, "") for texts in found)] for label in labels]
+    lines += panel_rows(fits) if stats is None else []
     for label, cells in rows.items():
         cells = [cells(fit) for fit in fits] if callable(cells) else _each(repr(label), cells, len(fits))
         lines.append([str(label), *("" if cell is None else numbers.fact(cell) for cell in cells)])

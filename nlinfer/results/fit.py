@@ -10,6 +10,7 @@ import pandas as pd
 from nlinfer.errors import ConvergenceWarning, EstimationWarning, listing
 from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.measures import Measures
+from nlinfer.report.panels import unit_effects
 from nlinfer.report.protocols import Parametric
 from nlinfer.results.coefficients import Coefficients
 from nlinfer.results.firth import ProfiledCoefficients
@@ -59,7 +60,8 @@ class Fit:
         names = np.array(self.model.exog_names, object)
         aliased, undefined = self.estimate.aliased[0], self.estimate.undefined[0]
         if aliased.any():
-            yield f"Earlier columns fully explain {listing(names[aliased])}, so the estimate is NaN. Drop the term."
+            cause = self.estimate.explained_by
+            yield f"{cause} fully explain {listing(names[aliased])}, so the estimate is NaN. Drop the term."
         unidentified = listing(names[undefined & ~aliased])
         if unidentified and self.problem.mean.linear:
             yield f"No finite estimate of {unidentified} exists, because {self.family.separation}"
@@ -69,10 +71,15 @@ class Fit:
                 "simplify the curve."
             )
         unknown = np.isnan(self.coefficients.errors) & ~undefined
+        for positions in unit_effects(self.model.terms, self.covariance, unknown).values():
+            unknown[positions] = False
         if unknown.any() and self.covariance.blind is not None and np.isfinite(self.covariance.whitened).all():
+            remedy = "Merge rare levels, or assume one spread for all rows."
+            if not self.covariance.kind.independent:
+                remedy = "The other errors are sound. Effects of the clusters can be absorbed, as in 'y ~ x | firm'."
             yield (
                 f"The standard error of {listing(names[unknown])} is NaN, because the estimate rests on too few rows "
-                "or clusters to show its own spread. Merge rare levels, or assume one spread for all rows."
+                f"or clusters to show its own spread. {remedy}"
             )
         elif unknown.any():
             yield "The fit leaves no residual spread to measure, so standard errors and tests are NaN."

@@ -170,7 +170,7 @@ class Results(StatsmodelsNames):
         """
         options = CovarianceOptions.read(self._fit.family, cov_type, cluster, {**(cov_kwds or {}), **keywords}, use_t)
         with serial_blas():
-            return Results(self.model, options.covariance(self.model.sample, self.estimate), self._given_notes)
+            return type(self)(self.model, options.covariance(self.model.sample, self.estimate), self._given_notes)
 
     # ---- Measures of fit
 
@@ -626,6 +626,11 @@ class Results(StatsmodelsNames):
     def _mean(self) -> Callable[[Block], Array]:
         return partial(fitted_mean, self.estimate)
 
+    @property
+    def _averaging(self) -> Fit:
+        """The fit whose parameters an average of the mean over the rows depends on."""
+        return self._fit
+
     def get_prediction(
         self,
         exog: Data = None,
@@ -738,7 +743,7 @@ class Results(StatsmodelsNames):
         >>> res.means("smoke").pairwise().estimate.round(3).to_dict()
         {'1 - 0': 0.143}
         """
-        return means_of(self._fit, factor, by, at)
+        return means_of(self._averaging, factor, by, at)
 
     def get_margeff(
         self, at: str | Mapping[str, Any] = "overall", method: str = "dydx", dummy: bool = False
@@ -767,7 +772,7 @@ class Results(StatsmodelsNames):
         >>> res.get_margeff().margeff.round(3).to_dict()
         {'lwt': -0.003, 'smoke[T.1]': 0.143}
         """
-        return MarginalEffects(self._fit, at, method, dummy)
+        return MarginalEffects(self._averaging, at, method, dummy)
 
     # ---- Diagnostics
 

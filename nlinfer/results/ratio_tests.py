@@ -11,6 +11,7 @@ from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.errors import ConvergenceWarning, InputError, listing, warn
 from nlinfer.formula.expressions.hypotheses import Hypothesis
+from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.estimate import Estimate, identify
 from nlinfer.inference.hypotheses.nesting import nesting, same_rows
 from nlinfer.inference.hypotheses.restricted import fit_restricted
@@ -70,6 +71,8 @@ def _comparable(fit: Fit, other: Fit) -> Estimate:
 
 
 def _null_of_fit(fit: Fit, restricted: Fit) -> _Null:
+    if isinstance(restricted.estimate, AbsorbedEstimate):
+        raise NotNestedError("only one of the fits absorbs effects. Absorb the same in both.", "the effects differ")
     smaller = _comparable(fit, restricted)
     values = dict(zip(restricted.model.exog_names, smaller.params[0], strict=True))
     nested = nesting(fit.estimate, smaller, np.array([[values.get(name, np.nan) for name in fit.model.exog_names]]))

@@ -35,7 +35,7 @@ class ReferenceGrid:
 
     def __init__(self, sample: Sample) -> None:
         self._reader, self._index = sample.reader, sample.table.index
-        self.variables, self.observed = sample.reader.design.inputs, sample.table.columns
+        self.variables, self.observed = sample.reader.design.variables, sample.table.columns
         self._columns, self.frequency = dict(self.observed), sample.frequency
 
     def __len__(self) -> int:

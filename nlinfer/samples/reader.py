@@ -129,7 +129,7 @@ class Reader:
 
     @staticmethod
     def _assemble(table: Table, y: Array, x: Coded) -> Block:
-        block = Block(y, x)
+        block = Block(y, x, extras=x.extras)
         for name, role in ROLES.items():
             if column_key(name) in table.columns:
                 block = role.apply(block, role.read(table))

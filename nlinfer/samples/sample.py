@@ -160,9 +160,13 @@ class Sample:
     def select(self, by: PerRow, label: Any) -> Sample:
         """Return the sample of one group's rows, with the design as all the rows taught it."""
         codes, labels = self.labels("by", by)
-        positions, sample = np.flatnonzero(codes == labels.get_loc(label)), Sample.__new__(Sample)
+        return self.take(np.flatnonzero(codes == labels.get_loc(label)))
+
+    def take(self, positions: Array, dropped: int = 0) -> Sample:
+        """Return the sample of some of these rows, which counts `dropped` others as incomplete."""
+        sample = Sample.__new__(Sample)
         vars(sample).update({name: getattr(self, name) for name in ("reader", "sources", "_frame", "_arrays")})
-        sample.table, sample.dropped = self.table.take(positions), 0
+        sample.table, sample.dropped = self.table.take(positions), dropped
         sample._positions = positions if self._positions is None else self._positions[positions]
         sample._block = self._block.map(lambda values: values[positions], lambda x: x.take(positions))
         return sample

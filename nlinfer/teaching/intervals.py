@@ -21,6 +21,7 @@ from nlinfer.inference.estimate import Estimate, batch_size, identify
 from nlinfer.inference.measures import Measures
 from nlinfer.models.parametric import Model
 from nlinfer.report.protocols import Parametric
+from nlinfer.results.absorbed import refuse_panel
 from nlinfer.results.bootstrap import check_reps
 from nlinfer.results.parametric import Results
 from nlinfer.solvers.solve import solve
@@ -46,7 +47,7 @@ def _simulated(results: Results, reps: int, singly: bool, rng: np.random.Generat
 
 def _generated(generate: Callable[[np.random.Generator], Any], reps: int, rng: np.random.Generator) -> Fits:
     for _ in progress(range(reps), reps, "coverage"):
-        made = generate(rng)
+        refuse_panel(made := generate(rng))
         if isinstance(made, Results):
             yield made.model, made.estimate
         elif isinstance(made, Model):
@@ -127,6 +128,7 @@ def coverage(
     >>> bool(nlinfer.teaching.coverage(res, "HC2", reps=200).coverage.between(0.9, 1).all())
     True
     """
+    refuse_panel(source)
     check_reps(reps, 1)
     check_fraction("alpha", alpha)
     chosen = [] if kinds is None else np.atleast_1d(kinds).tolist()

@@ -16,7 +16,7 @@ from nlinfer.formula.expressions.named_curves import CURVES
 from nlinfer.formula.expressions.syntax import read_expression, substitute_curves, with_constants
 from nlinfer.formula.linear.design import Design
 from nlinfer.formula.linear.factors import Factor
-from nlinfer.formula.linear.terms import Term, parse_terms
+from nlinfer.formula.linear.terms import Term, parse_terms, refuse_bar
 
 MAX_PARAMETERS = 200
 
@@ -29,6 +29,7 @@ class Reading(NamedTuple):
 
 
 def _split(text: str) -> tuple[str, str]:
+    refuse_bar(text)
     match = re.fullmatch(r"((?:`[^`]*`|[^~`])+)~(.*)", text, re.DOTALL)
     if not match or not match[1].strip() or not match[2].strip():
         raise FormulaError(f"{text[:200]!r} needs a response, '~' and a curve, as in 'y ~ a * exp(-k * x)'.")

@@ -12,8 +12,10 @@ from nlinfer.core import Array, Seed
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress, serial_blas
+from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.estimate import Estimate, batch_size, refit
+from nlinfer.inference.intervals.absorbed_bootstrap import absorbed_sampler
 from nlinfer.inference.measures import Measures
 from nlinfer.inference.residuals import mean_response, score_rows
 from nlinfer.inference.whitening import leverage, leverage_factor
@@ -72,6 +74,9 @@ def _wild(estimate: Estimate, block: Block, units: Array) -> Draw:
 def _sampler(measures: Measures, kind: str) -> tuple[Draw, Block]:
     """Return a source of replicates, and the rows that each one fits."""
     estimate, rows = measures.estimate, measures.estimate.problem.rows
+    if isinstance(estimate, AbsorbedEstimate):
+        multipliers = partial(_multipliers, resampled_units(block := rows.whole(), kind))
+        return absorbed_sampler(estimate, kind, multipliers, measures.simulator), block
     if kind == "pairs" and "frequency" in (block := rows.distinct().whole()).extras:
         return partial(_resample_copies, estimate, block), block
     block = (rows.collapsed() if kind == "cluster" else rows).whole()
