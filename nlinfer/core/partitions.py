@@ -8,7 +8,8 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar, cast
+from operator import methodcaller
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 import dask
@@ -167,10 +168,10 @@ class PartitionedRows(Rows):
         return replace(self, derive=partial(_then, self.derive, function))
 
     def distinct(self) -> Rows:
-        return self.by_partition(lambda rows: cast(LocalRows, rows.distinct()))
+        return self.by_partition(methodcaller("distinct"))
 
     def collapsed(self) -> Rows:
-        return self.by_partition(lambda rows: cast(LocalRows, rows.collapsed()))
+        return self.by_partition(methodcaller("collapsed"))
 
     def with_clusters_of(self, labelled: PartitionedRows) -> PartitionedRows:
         return replace(labelled, derive=self.derive)
