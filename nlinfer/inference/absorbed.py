@@ -18,7 +18,7 @@ from nlinfer.core.means import Linear
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.inference.estimate import Estimate
-from nlinfer.solvers.absorbed import EffectsFit, fit_effects
+from nlinfer.solvers.absorbed import PROJECTED, EffectsFit, fit_effects
 
 #: What is left of a tie among columns or effects at a row is rounding, if it is below this fraction of their size.
 _TIE_HOLDS = 1e-6

@@ -27,8 +27,10 @@ T = TypeVar("T")
 #: A fit has converged when a step moves it by this fraction of the residuals' length. That step is still taken.
 TOLERANCE = 1e-8
 ITERATIONS = 200
-#: The accuracy of a projection, as a fraction of its column's length, and that which serves for a step.
-PROJECTED, _STEP_ACCURACY = 1e-12, 1e-5
+#: The accuracy of a projection, as a fraction of its column's length.
+PROJECTED = 1e-12
+#: The accuracy that serves for a step.
+_STEP_ACCURACY = 1e-5
 #: A column is explained if less than this fraction of its spread is left, or the second fraction of its size.
 _EXPLAINED, _ROUNDED = 1e-8, 1e-13
 #: A Gram matrix that magnifies rounding by less than this still leaves ten digits.
