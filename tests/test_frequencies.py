@@ -29,6 +29,11 @@ FURTHER = {
     "probit": lambda data, **options: nlinfer.probit("ok ~ x + z", data, **options),
     "gamma": lambda data, **options: nlinfer.glm("decay ~ z", data, family="gamma", **options),
     "rlm": lambda data, **options: nlinfer.rlm("y ~ x + z", data, **options),
+    "sigma": lambda data, **options: nlinfer.ols("y ~ x + z", data, sigma="w", **options),
+    "sigma_x": lambda data, **options: nlinfer.nls(
+        "y ~ a + b * x + c * z", data, sigma="w", sigma_x={"x": "w"}, **options
+    ),
+    "sets": lambda data, **options: nlinfer.nls(CURVE, data, variance="~ g", **options),
     "censored": lambda data, **options: nlinfer.ols("y ~ x + z", data, censored="ok", **options),
 }
 
@@ -38,7 +43,7 @@ def pair(monkeypatch):
     """Rows with frequencies, which are not simply repeated however few they are, and the rows repeated."""
     monkeypatch.setattr(thresholds, "REPEATED_ROWS", 0)
     rng, data = np.random.default_rng(0), make_frame(120)
-    data = data.assign(n=rng.integers(0, 7, 120), firm=rng.integers(12, size=120))
+    data = data.assign(n=rng.integers(0, 7, 120), firm=rng.integers(12, size=120), year=np.arange(120) % 20)
     data["decay"] = (1 + 3 * np.exp(-1.5 * data.z)) * (1 + 0.08 * rng.normal(size=120))
     return data, data.loc[data.index.repeat(data.n)]
 
@@ -78,6 +83,12 @@ FOLLOW_UPS = {
 def test_follow_ups(name, follow_up, pair):
     ours, theirs = (FOLLOW_UPS[follow_up](res, pair[0]) for res in fits(name, pair))
     assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"cluster": ["firm", "year"]}, {"cov_type": "HAC", "cov_kwds": {"time": "year"}}])
+@pytest.mark.parametrize("name", ["ols", "poisson", "negbin"])
+def test_panel_covariances(name, options, pair):
+    test_tables_and_measures(name, options, pair)
 
 
 @pytest.mark.parametrize("follow_up", ["lr_test", "prediction", "means"])
