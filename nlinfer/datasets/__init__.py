@@ -38,6 +38,12 @@ SOURCES = {
         "MASS",
         "McCullagh, P. and Nelder, J. A. (1983). Generalized Linear Models. Chapman & Hall.",
     ),
+    "theoph": (
+        "Serum theophylline (mg/L) at 11 times (h) after one oral dose (mg/kg), in 12 subjects",
+        "datasets",
+        "Boeckmann, A. J., Sheiner, L. B. and Beal, S. L. (1994). NONMEM Users Guide: Part V. NONMEM Project Group, "
+        "University of California, San Francisco; from a study by Robert Upton.",
+    ),
     "trees": (
         "The girth, height and timber volume of 31 black cherry trees",
         "datasets",
@@ -51,7 +57,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"birthwt", "dnase", "engel", "puromycin", "ships", "trees"}
+    name : {"birthwt", "dnase", "engel", "puromycin", "ships", "theoph", "trees"}
 
     Returns
     -------

@@ -1,0 +1,146 @@
+"""The parts of a fit with random effects, which `MixedResults` hands to the code behind each of its methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nlinfer.core import Array
+from nlinfer.core.distributions import critical_value
+from nlinfer.core.restrictions import Quantities
+from nlinfer.errors import ConvergenceWarning, EstimationWarning, check_fraction, listing
+from nlinfer.inference.mixed.components import Components
+from nlinfer.inference.mixed.estimate import MixedEstimate
+from nlinfer.inference.mixed.fit import Fitter
+from nlinfer.results.coefficients import ENDS
+from nlinfer.results.fit import Fit
+from nlinfer.results.mixed.options import Mixed, MixedCovarianceOptions
+
+#: A correlation matrix with an eigenvalue below this is singular.
+_SINGULAR = 1e-8
+#: A reader is told of an error of integration beyond this, in the log-likelihood.
+_NOTABLE_ERROR = 0.1
+
+
+class MixedFit:
+    """A model, its estimate and a covariance.
+
+    Attributes
+    ----------
+    typical : Fit
+        The typical group's curve under that covariance. It serves whatever needs no refit.
+    """
+
+    def __init__(self, model: Mixed, fitter: Fitter, estimate: MixedEstimate, errors: MixedCovarianceOptions) -> None:
+        self.model, self.fitter, self.estimate, self.errors = model, fitter, estimate, errors
+        with np.errstate(all="ignore"):
+            self.covariance = estimate.covariance(*errors)
+        self.typical = Fit(model.pooled, self.covariance)
+        self.coefficients = self.typical.coefficients
+        self.logarithmic = estimate.problem.predictor.logarithmic(len(self.coefficients.labels))
+
+    @cached_property
+    def by_likelihood(self) -> MixedFit:
+        """This fit, or if it is by REML the one by maximum likelihood."""
+        return MixedFit(self.model, self.fitter, self.fitter.fit(), self.errors) if self.estimate.reml else self
+
+    @property
+    def rank(self) -> int:
+        """The number of fitted coefficients."""
+        return int(self.estimate.typical.rank[0])
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of all the fitted parameters, with the scale."""
+        return self.rank + self.estimate.structure.size + len(self.estimate.parameters.nuisance)
+
+    def criteria(self) -> dict[str, float]:
+        """Return the log-likelihood's maximum, and the information criteria from it."""
+        llf, nobs, count = self.by_likelihood.estimate.llf, len(self.estimate.problem.codes), self.parameter_count
+        counted, spare = count - self.estimate.problem.law.scaled, nobs - count - 1
+        return {
+            "llf": llf,
+            "aic": 2 * counted - 2 * llf,
+            "aicc": 2 * count * nobs / spare - 2 * llf if spare > 0 else np.inf,
+            "bic": float(np.log(nobs)) * counted - 2 * llf,
+        }
+
+    # ---- Intervals
+
+    def _on_log_scale(self, table: pd.DataFrame, jacobian: Array, which: Array, alpha: float) -> pd.DataFrame:
+        """Give the marked rows Wald's interval for their logarithm."""
+        if which.any():
+            values, errors = table[["estimate", "std_error"]].to_numpy()[which].T
+            margin = critical_value(self.covariance.df(jacobian[which])[0], alpha) * errors / values
+            with np.errstate(over="ignore"):
+                table.loc[which, ENDS] = values[:, None] * np.exp(np.outer(margin, [-1, 1]))
+        return table
+
+    def table(self, alpha: float) -> pd.DataFrame:
+        """Return the coefficient table. What varies by a factor has its interval on the log scale."""
+        coefficients = self.coefficients
+        table = self._on_log_scale(coefficients.table(alpha), coefficients.identity, self.logarithmic, alpha)
+        if coefficients.bounds is not None:
+            table[ENDS] = table[ENDS].to_numpy().T.clip(*coefficients.bounds).T
+        return table
+
+    def _is_product(self, quantity: Quantities) -> bool:
+        """Whether a quantity is a product of powers of coefficients, some of which vary by a factor."""
+        point = self.coefficients.point
+        points = np.vstack([point, point * np.linspace(1.1, 1.3, point.size)])
+        with np.errstate(all="ignore"):
+            values, jacobian = quantity.value_and_jacobian(points)
+            here, there = jacobian[:, 0] * points / values
+        return bool(here[self.logarithmic].any() and np.allclose(here, there))
+
+    def derived(self, quantities: Mapping[str, Quantities], alpha: float) -> pd.DataFrame:
+        """Return a row for each quantity, by the delta method; for such a product, on the log scale."""
+        jacobian = np.vstack([one.value_and_jacobian(self.coefficients.point)[1][0] for one in quantities.values()])
+        products = np.array([self._is_product(one) for one in quantities.values()])
+        return self._on_log_scale(self.coefficients.delta_table(quantities, alpha), jacobian, products, alpha)
+
+    def components(self, alpha: float) -> pd.DataFrame:
+        """Return the standard deviations and correlations, with their intervals."""
+        check_fraction("alpha", alpha)
+        names, problem = self.model.effect_names, self.estimate.problem
+        with np.errstate(all="ignore"):
+            found = Components(self.estimate, None if self.errors.kind.trusts_law else self.errors.clusters, alpha)
+            rows = {f"sd({name})": found.deviation(j) for j, name in enumerate(names)}
+            for i, j in np.argwhere(np.triu(problem.linked, 1)):
+                rows[f"corr({names[i]}, {names[j]})"] = found.correlation(i, j)
+            if problem.law.scaled:
+                rows["sd(residual)" if problem.law.normal else "sqrt(scale)"] = found.residual()
+        return pd.DataFrame(list(rows.values()), list(rows))
+
+    # ---- What the reader is told
+
+    def remarks(self) -> Iterator[str]:
+        """Say what is worth knowing, and is no fault."""
+        estimate, names = self.estimate, np.array(self.model.effect_names, object)
+        yield from estimate.problem.law.notes(estimate.parameters.nuisance)
+        deviations = np.sqrt(np.diag(estimate.cov_re))
+        varying = deviations > 0
+        if not varying.all():
+            yield f"The variance of {listing(names[~varying])} is estimated as zero: the data show no such variation."
+        correlations = estimate.cov_re[np.ix_(varying, varying)] / np.outer(deviations[varying], deviations[varying])
+        if varying.any() and np.linalg.eigvalsh(correlations)[0] < _SINGULAR:
+            yield "The effects are perfectly correlated (a singular fit), so fewer of them would fit as well."
+        if estimate.integration_error > _NOTABLE_ERROR:
+            yield f"The last refinement of the integral moved the log-likelihood by {estimate.integration_error:.2g}."
+        bounds = estimate.problem.pooled.bounds
+        if bounds is not None and (held := (self.coefficients.point == bounds).any(0) & (bounds[0] < bounds[1])).any():
+            yield f"The estimate of {listing(self.coefficients.labels[held])} is on a bound. Its interval stops there."
+
+    def faults(self) -> list[tuple[str, type[Warning]]]:
+        """Return what the user must be warned of, each with its category."""
+        found: list[tuple[str, type[Warning]]] = []
+        if not self.estimate.converged:
+            message = (
+                f"The fit did not converge in {self.estimate.iterations} iterations, so do not rely on it. Use fewer "
+                "effects, or independent ones with '||', or raise maxiter."
+            )
+            found.append((message, ConvergenceWarning))
+        return found + [fault for fault in self.typical.faults() if fault[1] is EstimationWarning]
