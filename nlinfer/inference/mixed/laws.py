@@ -5,19 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.curves import Expression
 from nlinfer.core.linalg import times, weigh
 from nlinfer.core.loss import Derivatives
 from nlinfer.core.rows import Block, row_weights
 from nlinfer.families.base import Family, Simulator
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.gaussian import Gaussian
-from nlinfer.solvers.variance_function import VarianceFunction
 
 #: A law's parameters are logarithms or powers, so one step suits their central differences in any units.
 _STEP = 1e-5
@@ -72,6 +69,12 @@ class Law(ABC):
 
     #: Whether the first of those is the log of the `scale`.
     scaled = False
+    #: Whether the `constant` includes the parts that depend on nothing.
+    complete = False
+    #: How many of them, from the first, are free in sign and may be exactly zero.
+    vanishing = 0
+    #: The rows of the design that it reads.
+    design_rows = slice(0)
 
     @property
     def bounds(self) -> Array:
@@ -81,7 +84,12 @@ class Law(ABC):
     @property
     def normal(self) -> bool:
         """Whether a row is its predictor plus a normal error, whose variance is the scale over its weight."""
-        return False
+        return self.family.quadratic
+
+    @property
+    def additive(self) -> bool:
+        """Whether the scale is the variance of a row of weight one, whatever its mean."""
+        return not self.family.support.bounded
 
     @abstractmethod
     def terms(self, block: Block, eta: Array, nuisance: Array) -> Derivatives:
@@ -92,8 +100,13 @@ class Law(ABC):
         return np.zeros(block.y.shape)
 
     def remainder(self, block: Block, eta: Array) -> float:
-        """Return the sum of the parts that depend on nothing."""
-        return 0.0
+        """Return the sum of the parts that depend on nothing: what the family's own likelihood has beyond those."""
+        if self.complete:
+            return 0.0
+        family = self.fitted_family(self.start)
+        loss = float(weigh(family.derivatives(block, eta).value, block.weights).sum())
+        whole = -family.log_likelihood(StatedNoise(block, family.link.mean(eta), value=loss))
+        return whole - float(np.sum(self.terms(block, eta, self.start).value + self.constant(block, self.start)))
 
     def scores(self, block: Block, eta: Array, nuisance: Array) -> tuple[Array, Array, list[Array]]:
         """Return the value of the `terms`, and its derivatives in the predictor and in each of the nuisance."""
@@ -153,17 +166,13 @@ class KnownLaw(Law):
     def terms(self, block: Block, eta: Array, nuisance: Array) -> Derivatives:
         return weighted(self.family.derivatives(block, eta), block.weights)
 
-    def remainder(self, block: Block, eta: Array) -> float:
-        value = float(self.terms(block, eta, self.start).value.sum())
-        return -self.family.log_likelihood(StatedNoise(block, self.family.link.mean(eta), value=value)) - value
-
 
 @dataclass(frozen=True)
 class ScaledLaw(Law):
     """An exponential dispersion family: half the deviance over the dispersion, less the saturated log-density."""
 
     family: ExponentialFamily
-    scaled = True
+    scaled = complete = True
 
     def terms(self, block: Block, eta: Array, nuisance: Array) -> Derivatives:
         return weighted(self.family.derivatives(block, eta), times(np.exp(-nuisance[:1]), block.weights))
@@ -177,7 +186,7 @@ class ScaledLaw(Law):
         return terms.value, terms.slope, [-terms.value]
 
 
-def normal_constant(block: Block, log_variance: float) -> Array:
+def normal_constant(block: Block, log_variance: Array | float) -> Array:
     """Return minus the normal log-density at its centre."""
     return np.broadcast_to(np.log(2 * np.pi / row_weights(block)) + log_variance, block.y.shape) / 2
 
@@ -188,64 +197,5 @@ class NormalLaw(ScaledLaw):
 
     family: Gaussian
 
-    @property
-    def normal(self) -> bool:
-        return self.family.quadratic
-
     def constant(self, block: Block, nuisance: Array) -> Array:
         return normal_constant(block, nuisance[0])
-
-
-@dataclass(frozen=True)
-class VaryingLaw(Law):
-    """Normal errors whose variance is a function of the group's own mean, measured in this `unit`."""
-
-    function: VarianceFunction
-    unit: float
-    scaled = True
-
-    @property
-    def bounds(self) -> Array:
-        return super().bounds if self.function.bounds is None else self.function.bounds
-
-    @cached_property
-    def _curve(self) -> Expression:
-        """The log of the variance, with the mean as its last parameter."""
-        curve = self.function.curve
-        return Expression(curve.tree, curve.parameters + curve.columns, ())
-
-    def _expand(self, block: Block, eta: Array, nuisance: Array, which: range) -> tuple[Derivatives, Array]:
-        log_variance, slopes = self._curve.run([*nuisance, eta / self.unit], (len(eta), eta.shape[1]), which)
-        precision, error = weigh(np.exp(-log_variance), block.weights), eta - block.y
-        square, growth = precision * error * error, slopes[:, -1] / self.unit
-        shortfall = (1 - square) / 2
-        terms = Derivatives(
-            (square + log_variance) / 2, precision * error + shortfall * growth, precision + growth * growth / 2
-        )
-        return terms, shortfall[:, None] * slopes[:, :-1]
-
-    def terms(self, block: Block, eta: Array, nuisance: Array) -> Derivatives:
-        return self._expand(block, eta, nuisance, range(len(nuisance), len(nuisance) + 1))[0]
-
-    def scores(self, block: Block, eta: Array, nuisance: Array) -> tuple[Array, Array, list[Array]]:
-        terms, in_nuisance = self._expand(block, eta, nuisance, range(len(nuisance) + 1))
-        return terms.value, terms.slope, list(in_nuisance.swapaxes(0, 1))
-
-    def constant(self, block: Block, nuisance: Array) -> Array:
-        return normal_constant(block, 0)
-
-    def _state(self, nuisance: Array) -> Array:
-        return np.r_[self.unit, nuisance][None]
-
-    def scale(self, nuisance: Array) -> float:
-        # As in a fit without effects, a power is of the mean itself, and not of its ratio to the unit.
-        return float(np.exp(nuisance[0]) / (self.unit ** (2 * nuisance[-1]) if self.function.relative else 1))
-
-    def values(self, nuisance: Array) -> dict[str, float]:
-        return {name: float(value[0]) for name, value in self.function.values(self._state(nuisance)).items()}
-
-    def notes(self, nuisance: Array) -> list[str]:
-        return self.function.notes(self._state(nuisance))
-
-    def weights(self, block: Block, mean: Array, nuisance: Array) -> Array:
-        return weigh(1 / self.function.relative_variance(self._state(nuisance), block, mean), block.weights)

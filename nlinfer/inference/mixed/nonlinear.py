@@ -223,7 +223,8 @@ def fit_integrated(
         found = found._replace(point=point)
         if error <= fine.slack and decrement <= _ESTIMATE_ERROR * fine.allowance:
             break
-    found, hessian = search.finish(fine, coarse, found, coordinates.entries, tolerance, limit)
+    vanishing = slice(coordinates.entries.start, coordinates.entries.stop + problem.law.vanishing)
+    found, hessian = search.finish(fine, coarse, found, vanishing, tolerance, limit)
 
     point, parameters = found.point, coordinates.parameters(found.point.values)
     if problem.pooled.bounds is not None:  # rounding must not take a coefficient off its bound

@@ -38,7 +38,8 @@ def pearson_residuals(estimate: MixedEstimate) -> Array:
     block, law, nuisance = estimate.problem.block, estimate.problem.law, estimate.parameters.nuisance
     mean = law.family.link.mean(own_predictor(estimate, block, estimate.problem.codes))
     variance = law.variance(mean, nuisance) / row_weights(block._replace(weights=law.weights(block, mean, nuisance)))
-    return np.where(variance > 0, (block.y - mean) / np.sqrt(variance), 0)
+    residuals = np.where(variance > 0, (block.y - mean) / np.sqrt(variance), 0)
+    return np.where(block.extras.get("censored", 0), np.nan, residuals)
 
 
 class Located(NamedTuple):
@@ -91,7 +92,10 @@ def limits(
     errors = np.where(located.errors == 0, 0, located.errors * critical_value(located.df, alpha) / normal)
     effects = factor @ points[1:] * critical_value(np.array(problem.count - 1.0), alpha) / normal
     ends = np.full((2, len(new)), np.nan)
-    for row in np.flatnonzero(np.isfinite(located.eta + errors)):
+    weights = 1.0
+    if np.isfinite(replicates):
+        weights = row_weights(block._replace(weights=law.weights(block, law.family.link.mean(located.eta), nuisance)))
+    for row in np.flatnonzero(np.isfinite(located.eta + errors + of_effects) & ~np.isnan(weights)):
         one = block.take(np.array([row]))
         eta = (
             problem.predictor.evaluate(coefficients, single_rows(one), effects).eta[0] if new[row] else located.eta[row]

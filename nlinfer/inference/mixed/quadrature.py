@@ -136,7 +136,7 @@ class Groups:
         points = mode.point[:, None] + rule.nodes.T @ mode.whitener.transpose(1, 0, 2)
         effects = at.factor @ points.reshape(size, -1)
         eta, in_effects, in_typical = self.predictor.evaluate(at.coefficients, stack.block, effects, in_typical=True)
-        block = stack.block.map(lambda values: tile(values, copies), lambda x: None)
+        block = stack.block.map(lambda values: tile(values, copies), lambda x: tile(x[self.law.design_rows], copies))
         present = None if stack.present is None else tile(stack.present, copies)
         value, slope, in_nuisance = self.law.scores(block, eta, at.nuisance)
 

@@ -60,7 +60,8 @@ class MixedFit:
     def criteria(self) -> dict[str, float]:
         """Return the log-likelihood's maximum, and the information criteria from it."""
         llf, nobs, count = self.by_likelihood.estimate.llf, len(self.estimate.problem.codes), self.parameter_count
-        counted, spare = count - self.estimate.problem.law.scaled, nobs - count - 1
+        law, spare = self.estimate.problem.law, nobs - count - 1
+        counted = count - law.scaled * law.family.dispersion.count
         return {
             "llf": llf,
             "aic": 2 * counted - 2 * llf,
@@ -112,7 +113,7 @@ class MixedFit:
             for i, j in np.argwhere(np.triu(problem.linked, 1)):
                 rows[f"corr({names[i]}, {names[j]})"] = found.correlation(i, j)
             if problem.law.scaled:
-                rows["sd(residual)" if problem.law.normal else "sqrt(scale)"] = found.residual()
+                rows["sd(residual)" if problem.law.additive else "sqrt(scale)"] = found.residual()
         return pd.DataFrame(list(rows.values()), list(rows))
 
     # ---- What the reader is told

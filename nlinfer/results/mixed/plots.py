@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 #: More panels than this cannot be read on a page.
 _MOST_PANELS = 36
 _CURVE_POINTS = 200
+#: A censored value is a triangle that points to its side of the limit.
+_MARKERS = {0: "o", -1: "v", 1: "^"}
 
 
 def _variables(fit: MixedFit) -> pd.DataFrame:
@@ -77,6 +79,7 @@ def plot_groups(fit: MixedFit, x: str | None, groups: Sequence[Any] | None, ncol
     check_choice("ncols", ncols, range(1, 21))
     data, grouping, y = _variables(fit), fit.model.grouping, fit.estimate.problem.block.y
     x, chosen = _horizontal(data, grouping.codes, x), _chosen(grouping.labels, groups)
+    sides = fit.estimate.problem.block.extras.get("censored", np.zeros(len(y)))
     numeric = data[x].dtype.kind in "fiu"
     if logx and not (numeric and data[x].min() >= 0):
         raise InputError(f"a log axis needs a continuous x that is never negative, which {x!r} is not.")
@@ -92,7 +95,10 @@ def plot_groups(fit: MixedFit, x: str | None, groups: Sequence[Any] | None, ncol
         marks: dict[str, Any] = {} if smooth else {"marker": "_"}
         ax.plot(places(along), typical, color=canvas.GREY, linestyle="--", linewidth=1, label="typical", **marks)
         ax.plot(places(along), own, color=canvas.color(0), label="own", **marks)
-        ax.scatter(places(rows[x]), y[rows.index], color=canvas.color(6), zorder=3, **canvas.dots(10 * len(rows)))
+        for side, marker in _MARKERS.items():
+            shown = rows.index[sides[rows.index] == side]
+            style = canvas.dots(10 * len(rows))
+            ax.scatter(places(rows[x][shown]), y[shown], color=canvas.color(6), marker=marker, zorder=3, **style)
         ax.set_title(f"{grouping.name} {numbers.fact(grouping.labels[code])}", fontsize="small", parse_math=False)
         if ax is not panels[0]:
             ax.sharex(panels[0])

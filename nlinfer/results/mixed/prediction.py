@@ -17,6 +17,10 @@ from nlinfer.inference.prediction import mean_band
 from nlinfer.results.mixed.fit import MixedFit
 from nlinfer.results.prediction import Bands
 from nlinfer.samples.new_rows import NewRows, new_frame
+from nlinfer.samples.roles import column_key
+
+#: The per-row arguments that give a row's variance.
+_PRECISIONS = ("weights", "sigma")
 
 
 class GroupedRows(NamedTuple):
@@ -39,6 +43,11 @@ class GroupedRows(NamedTuple):
         complete = slice(None) if new.positions is None else new.positions
         codes = (grouping.codes if frame is None else grouping.codes_of(frame))[complete]
         block = with_effect_columns(new.rows.whole(), grouping.columns(frame)[:, complete])
+        if any(
+            role in per_row and role in sample.sources and column_key(role) not in new.table.columns
+            for role in _PRECISIONS
+        ):
+            block = block._replace(weights=np.full(len(codes), np.nan))  # a new row's own scatter is then unknown
         return cls(new, block, codes if group == "own" else np.full(len(codes), -1))
 
     def mean(self, fit: MixedFit) -> Array:

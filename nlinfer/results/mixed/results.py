@@ -282,6 +282,7 @@ class MixedResults(TypicalInference):
         offset: PerRow = None,
         weights: PerRow = None,
         trials: PerRow = None,
+        sigma: PerRow = None,
     ) -> MixedPrediction:
         """Return the mean of the response, with intervals for it and for a new observation.
 
@@ -293,7 +294,7 @@ class MixedResults(TypicalInference):
             Whose mean and observation the intervals hold. "typical" is a group whose effects are zero, and "new" one
             that is yet to be drawn. "own" is the row's group; if that is unseen or absent, the mean is the typical
             group's and the observation a new group's.
-        exposure, offset, weights, trials : str, array or float, optional
+        exposure, offset, weights, trials, sigma : str, array or float, optional
             As in `Results.get_prediction`.
 
         Returns
@@ -309,10 +310,14 @@ class MixedResults(TypicalInference):
         [[4.0, 9.0]]
         """
         per_row = {"exposure": exposure, "offset": offset, "weights": weights, "trials": trials}
+        if "sigma" in self.model.pooled.sample.sources:
+            per_row["sigma"] = sigma
+        elif sigma is not None:
+            raise InputError("the model has no sigma, so none can be given. For a relative precision, pass weights=.")
         return MixedPrediction(self._fit, GroupedRows.read(self._fit, exog, per_row, group), group)
 
     def simulate(self, seed: Seed = 0, reps: int | None = None, *, group: str = "new") -> pd.Series | pd.DataFrame:
-        """Draw new responses for the fitted rows; as counts where there are trials.
+        """Draw new responses for the fitted rows: counts where there are trials, and values before any censoring.
 
         Parameters
         ----------
