@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nlinfer.core import Array
 from nlinfer.core.curves import Submodels
-from nlinfer.core.rows import Block
 from nlinfer.core.threads import serial_blas
 from nlinfer.data.frame import PerRow, as_frame, is_dask, unknown_name
 from nlinfer.errors import DataError, FormulaError, InputError, check_choice, check_positive, listing
@@ -286,9 +284,7 @@ class MixedModel:
 
     def _problem(self, pooled: Estimate) -> MixedProblem:
         plain = self.pooled.problem
-        block: Block = with_effect_columns(plain.rows.whole(), self.grouping.columns())
-        aliased: Array = pooled.aliased[0]
-        plain = plain.pin(aliased, 0) if aliased.any() else plain
+        block = with_effect_columns(plain.rows.whole(), self.grouping.columns())
         problem = MixedProblem(plain, block, self.grouping.codes, self._predictor, law_of(pooled), self._linked)
         self._check_replicated(problem)
         return problem

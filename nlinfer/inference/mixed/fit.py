@@ -48,7 +48,7 @@ class Fitter:
         assert isinstance(predictor, CurvePredictor)
         if is_usual(predictor, params, problem.block):
             return self.fit(), None
-        others = rivals(problem.pooled, problem.block, params)
+        others = rivals(predictor, problem.pooled, problem.block, params)
         for other in others:
             if is_usual(predictor, other, problem.block):
                 return self.starting_at(other).fit(), None

@@ -6,7 +6,7 @@ names. A named curve keeps its usual labelling, which sparse data would often ge
 
 from __future__ import annotations
 
-from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -29,28 +29,57 @@ _DISTINCT = 0.02
 _MOST_RIVALS = 2
 
 
+def _averages(predictor: CurvePredictor, params: Array, block: Block) -> Array:
+    """Return each of the curve's own parameters, averaged over the rows if it has a sub-model."""
+    return np.array([np.mean(value) for value in predictor.typical_values(params, block.x)])
+
+
 def is_usual(predictor: CurvePredictor, params: Array, block: Block) -> bool | None:
-    """Whether a named curve has its usual labelling in the first row; None if it has no such thing."""
+    """Whether a named curve has its usual labelling; None if it has no such thing."""
     curve = predictor.mean.curve
     if not (conditions := getattr(curve, "positive", ())):
         return None
-    values = [*predictor.typical_values(params, block.x[:, :1]), *block.x[: len(curve.columns), :1]]
+    values = [*_averages(predictor, params, block), *block.x[: len(curve.columns)].mean(-1)]
     named = dict(zip(curve.parameters + curve.columns, values, strict=True))
-    return all(np.all(evaluate(condition, named) >= 0) for condition in conditions)
+    return all(evaluate(condition, named) >= 0 for condition in conditions)
 
 
-def rivals(problem: Problem, block: Block, params: Array) -> list[Array]:
-    """Return other labellings of the curve at `params`, with the same signs."""
-    fitted = problem.mean.value(params[None], block)[0]
+def _starts(point: Array) -> Array:
+    """Exchange each pair of parameters, and move them all at random: by factors, and by shifts for logarithms."""
+    noise = _LOG_SD * np.random.default_rng(0).standard_normal((_STARTS, len(point)))
+    starts = [point * np.exp(noise), point + noise[: _STARTS // 2]]
+    for pair in list(combinations(range(len(point)), 2))[:_STARTS]:
+        starts.append(point.copy())
+        starts[-1][list(pair)] = point[list(pair[::-1])]
+    return np.vstack(starts)
+
+
+def _same_curves(predictor: CurvePredictor, bounds: Array, block: Block, point: Array) -> list[Array]:
+    """Return other values of the curve's own parameters that reproduce it. A mere change of sign is not one."""
+    curve, positive = predictor.mean.curve, np.array(predictor.varying)[list(predictor.by_factor)]
+    fitted = curve.value(point[None], block)[0]
     # Taken in the order of their means, the rows do not depend on the order of the data.
     rows = np.argsort(fitted, kind="stable")[stratified_positions(len(fitted), _ROWS)]
-    target = block.take(rows)._replace(y=fitted[rows], weights=None, extras={})
-    chase = replace(problem, loss=Gaussian(), rows=LocalRows(target))
-    starts = params * np.exp(_LOG_SD * np.random.default_rng(0).standard_normal((_STARTS, len(params))))
-    ends = solve(chase, chase.clip(starts), _ITERATIONS)
-    found = [params]
-    for end in ends.params[ends.value <= _SAME_CURVE * len(rows) * target.y.var()]:
-        if (end * params >= 0).all() and not any(np.allclose(end, known, _DISTINCT, 0) for known in found):
+    chase = Problem(curve, Gaussian(), LocalRows(Block(fitted[rows], block.x[:, rows])), bounds)
+    ends, found = solve(chase, chase.clip(_starts(point)), _ITERATIONS), [point]
+    for end in ends.params[ends.value <= _SAME_CURVE * len(rows) * fitted[rows].var()]:
+        if (end[positive] > 0).all() and not any(np.allclose(abs(end), abs(known), _DISTINCT, 0) for known in found):
             found.append(end)
-    # Many more than that are points along a ridge, and not labellings.
+    # Many more than that are points along a ridge, or turns of a phase.
     return found[1:] if len(found) <= 1 + _MOST_RIVALS else []
+
+
+def rivals(predictor: CurvePredictor, problem: Problem, block: Block, params: Array) -> list[Array]:
+    """Return the coefficients of other labellings. A sub-model whose parameter changes starts as a constant."""
+    mean, point = predictor.mean, _averages(predictor, params, block)
+    bounds, found = mean.limits.copy(), []
+    for j, (rows, place) in enumerate(zip(mean.designs, mean.places, strict=True)):
+        if rows is None and problem.bounds is not None:
+            bounds[:, j] = problem.bounds[:, place.start]
+    for other in _same_curves(predictor, bounds, block, point):
+        found.append(params.copy())
+        for j in np.flatnonzero(~np.isclose(other, point, _DISTINCT / 100, 0)):
+            rows = mean.designs[j]
+            constant = 1 if rows is None else np.linalg.lstsq(block.x[rows].T, np.ones(len(block.y)), rcond=None)[0]
+            found[-1][mean.places[j]] = other[j] * constant
+    return [problem.clip(coefficients) for coefficients in found]

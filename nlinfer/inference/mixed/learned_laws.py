@@ -19,6 +19,9 @@ from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.mixed.laws import Law, StatedNoise, normal_constant, weighted
 from nlinfer.solvers.variance_function import VarianceFunction
 
+#: A bound of zero is kept this far off, because a zero mean to the power zero is one, and to any other zero.
+_NEAR_ZERO = 1e-8
+
 
 @dataclass(frozen=True)
 class LearnedLaw(Law):
@@ -56,7 +59,9 @@ class VaryingLaw(LearnedLaw):
 
     @property
     def bounds(self) -> Array:
-        return super().bounds if self.rule.bounds is None else self.rule.bounds
+        if self.rule.bounds is None:
+            return super().bounds
+        return np.where(self.rule.bounds == 0, _NEAR_ZERO, self.rule.bounds)
 
     @cached_property
     def _curve(self) -> Expression:

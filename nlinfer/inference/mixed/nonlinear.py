@@ -219,9 +219,10 @@ def fit_integrated(
         coarse, fine = fine, replace(fine, level=level)
         found = search.descend(coarse, found, _ROUGH, min(found.iterations + _STEPS_ON_A_RULE, limit))
         point = fine.at(found.point.values, found.point)
-        error, decrement = abs(point.loss - found.point.loss), search.newton_step(fine, point, found.metric)[1]
+        error = abs(point.loss - found.point.loss)
+        shift = search.inverse_root(found.metric) @ (point.gradient - found.point.gradient)
         found = found._replace(point=point)
-        if error <= fine.slack and decrement <= _ESTIMATE_ERROR * fine.allowance:
+        if error <= fine.slack and shift @ shift <= _ESTIMATE_ERROR * fine.allowance:
             break
     vanishing = slice(coordinates.entries.start, coordinates.entries.stop + problem.law.vanishing)
     found, hessian = search.finish(fine, coarse, found, vanishing, tolerance, limit)

@@ -11,7 +11,7 @@ from scipy import special
 from nlinfer.core import Array
 
 #: Gauss-Hermite nodes an effect, by the number of effects. With fewer than three, the scores miss the skewness.
-_NODES = {1: (5, 9, 15, 25, 41, 71, 121), 2: (3, 5, 7, 11, 17, 27, 41), 3: (3, 5, 7, 9, 13), 4: (3, 5, 7, 9)}
+_NODES = {1: (5, 9, 15, 25, 41, 71, 121), 2: (3, 5, 7, 11, 17, 27, 41), 3: (3, 5, 7, 9, 13, 19), 4: (3, 5, 7, 9)}
 #: Beyond four effects a product grid is too large, and these many quasi-random points take its place.
 _POINTS = (128, 512, 2048, 8192)
 

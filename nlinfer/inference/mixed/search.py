@@ -24,9 +24,10 @@ _DAMPING = 0.2
 _FLAT = 1e-9
 #: Curvature below minus this, in units of the search's own metric, marks a saddle.
 _SADDLE = 1e-2
-#: An entry of the factor is tried at zero if it is below this fraction of its start, and is left there if the
-#: log-likelihood falls by less than this.
-_SMALL_ENTRY, _NO_LOSS = 0.05, 1e-5
+#: An entry of the factor is tried at zero if it is below this fraction of its start, and of its standard error.
+_SMALL_ENTRY = 0.05
+#: A change of the log-likelihood is nothing if it is below this, or below this fraction of the error of integration.
+_NO_LOSS, _NOISE = 1e-5, 0.02
 #: A search whose next step has less than this squared length, in standard errors, has converged.
 NEGLIGIBLE = 1e-4
 #: How often a measured curvature may send the search on.
@@ -57,6 +58,11 @@ class Objective(ABC):
     bounds: Array
     slack: float
     difference: float
+
+    @property
+    def noise(self) -> float:
+        """The change of its value that counts as none."""
+        return max(_NO_LOSS, _NOISE * self.slack)
 
     @abstractmethod
     def at(self, values: Array, near: Point | None = None) -> Point:
@@ -171,7 +177,7 @@ def leave_saddle(objective: Objective, search: Search, hessian: Array) -> Point 
     step /= max(np.abs(step / objective.longest_step(point.values)).max(), 1)
     for length in (1, -1, 0.3, -0.3, 0.1, -0.1):
         trial = objective.at((point.values + length * step).clip(*objective.bounds), point)
-        if trial.loss < point.loss - max(objective.slack / 10, _NO_LOSS) and np.isfinite(trial.gradient).all():
+        if trial.loss < point.loss - objective.noise and np.isfinite(trial.gradient).all():
             return trial
     return None
 
@@ -183,7 +189,7 @@ def settle_zeros(objective: Objective, search: Search, entries: slice) -> Search
         value = point.values[j]
         if 0 < abs(value) < _SMALL_ENTRY and search.metric[j, j] * value**2 < _SMALL_ENTRY**2:
             trial = objective.at(np.where(np.arange(len(point.values)) == j, 0, point.values), point)
-            point = trial if trial.loss <= point.loss + _NO_LOSS else point
+            point = trial if trial.loss <= point.loss + objective.noise else point
     return search._replace(point=point)
 
 

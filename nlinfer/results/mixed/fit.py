@@ -19,10 +19,12 @@ from nlinfer.results.coefficients import ENDS
 from nlinfer.results.fit import Fit
 from nlinfer.results.mixed.options import Mixed, MixedCovarianceOptions
 
-#: A correlation matrix with an eigenvalue below this is singular.
-_SINGULAR = 1e-8
+#: A combination of the effects whose standard deviation is below this fraction of its first guess does not vary.
+_SINGULAR = 1e-4
 #: A reader is told of an error of integration beyond this, in the log-likelihood.
 _NOTABLE_ERROR = 0.1
+#: And warned of one beyond this for each group, if it is also beyond one in all.
+_GRAVE_ERROR = 0.01
 
 
 class MixedFit:
@@ -122,12 +124,12 @@ class MixedFit:
         """Say what is worth knowing, and is no fault."""
         estimate, names = self.estimate, np.array(self.model.effect_names, object)
         yield from estimate.problem.law.notes(estimate.parameters.nuisance)
-        deviations = np.sqrt(np.diag(estimate.cov_re))
-        varying = deviations > 0
+        varying = np.diag(estimate.cov_re) > 0
         if not varying.all():
             yield f"The variance of {listing(names[~varying])} is estimated as zero: the data show no such variation."
-        correlations = estimate.cov_re[np.ix_(varying, varying)] / np.outer(deviations[varying], deviations[varying])
-        if varying.any() and np.linalg.eigvalsh(correlations)[0] < _SINGULAR:
+        # Against the first guess, a correlation that only reflects a far origin of x is not taken for one.
+        relative = np.linalg.solve(estimate.structure.base, estimate.parameters.factor)
+        if np.linalg.matrix_rank(relative, _SINGULAR) < varying.sum():
             yield "The effects are perfectly correlated (a singular fit), so fewer of them would fit as well."
         if estimate.integration_error > _NOTABLE_ERROR:
             yield f"The last refinement of the integral moved the log-likelihood by {estimate.integration_error:.2g}."
@@ -142,6 +144,12 @@ class MixedFit:
             message = (
                 f"The fit did not converge in {self.estimate.iterations} iterations, so do not rely on it. Use fewer "
                 "effects, or independent ones with '||', or raise maxiter."
+            )
+            found.append((message, ConvergenceWarning))
+        if self.estimate.integration_error > max(1, self.estimate.problem.count * _GRAVE_ERROR):
+            message = (
+                "The finest rule does not settle the integral over the effects, so the fit is approximate. If an "
+                "effect can take the mean out of its range, let that parameter vary by log(); else use fewer effects."
             )
             found.append((message, ConvergenceWarning))
         return found + [fault for fault in self.typical.faults() if fault[1] is EstimationWarning]
