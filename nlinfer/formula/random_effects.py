@@ -82,7 +82,8 @@ def split_formula(formula: str) -> tuple[str, list[RandomTerm]]:
     """Return a formula without its random terms, and those terms."""
     if "|" not in formula:
         return formula, []
-    tilde, terms, rest = _top_level(formula).find("~"), [], formula
+    tilde, rest = _top_level(formula).find("~"), formula
+    terms: list[RandomTerm] = []
     for start, stop in reversed(list(_outermost(formula))):
         before, inner, after = rest[:start].rstrip(), formula[start + 1 : stop - 1], rest[stop:].lstrip()
         called = re.search(r"[\w)\]`]$", before)

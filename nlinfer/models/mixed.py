@@ -19,10 +19,7 @@ from nlinfer.inference.mixed.choice import law_of
 from nlinfer.inference.mixed.estimate import MixedEstimate, MixedProblem
 from nlinfer.inference.mixed.fit import Fitter
 from nlinfer.inference.mixed.predictors import CurvePredictor, LinearPredictor, Predictor, with_effect_columns
-from nlinfer.models.base import BaseModel
 from nlinfer.models.inputs import FormulaInputs
-from nlinfer.models.nls import NLS
-from nlinfer.models.solving import SolvableModel, Start
 from nlinfer.results.mixed.options import MixedCovarianceOptions, NotForMixedError
 from nlinfer.results.mixed.results import MixedResults
 from nlinfer.samples.grouping import Grouping, used_rows
@@ -45,9 +42,9 @@ _SHARED = ("endog", "exog", "endog_names", "exog_names", "family", "labels", "pr
 _DEPENDENT = 1e-13
 
 
-def with_random_effects(model: BaseModel, inputs: FormulaInputs, options: dict[str, Any]) -> MixedModel | None:
+def with_random_effects(model: Any, inputs: FormulaInputs, options: dict[str, Any]) -> MixedModel | None:
     """Return the `MixedModel` around a `model` that is yet to be made, if its formula or its options ask for one."""
-    if isinstance(model, NLS):
+    if model.takes_random:
         random = options.pop("random", None)
         formula, terms = inputs.formula, [] if random is None else read_random(random)
         description = f"random: {random}"
@@ -83,9 +80,9 @@ class MixedModel:
     convex = False
 
     def __init__(
-        self, model: BaseModel, inputs: FormulaInputs, options: dict[str, Any], terms: list[RandomTerm], text: str
+        self, model: Any, inputs: FormulaInputs, options: dict[str, Any], terms: list[RandomTerm], text: str
     ) -> None:
-        if not isinstance(model, SolvableModel):
+        if not hasattr(model, "_estimate"):
             raise InputError("a kernel machine has no likelihood for random effects. Leave out the random term.")
         if is_dask(inputs.data):
             raise InputError(
@@ -96,7 +93,7 @@ class MixedModel:
             if options.get(keyword) is not None and options[keyword] is not False:
                 raise InputError(f"{keyword}= cannot go with random effects, because {reason}.")
         self.pooled, self.group_name = model, terms[0].group
-        curve, self._started = isinstance(model, NLS), options.get("start") is not None
+        curve, self._started = model.takes_random, options.get("start") is not None
         self._read(inputs, options, [] if curve else [term.effects for term in terms])
         if model.family.robust:
             raise _without_likelihood(f"the loss {model.family.name!r}, like any quantile or robust loss,")
@@ -160,7 +157,7 @@ class MixedModel:
         size = f"{len(self.grouping.codes):,} rows in {len(self.grouping.labels):,} groups"
         return f"<Mixed {type(self.pooled).__name__}: {self.description}, {size}>"
 
-    def _pooled_estimate(self, start_params: Start) -> Estimate:
+    def _pooled_estimate(self, start_params: Any) -> Estimate:
         """Fit without effects, keeping positive whatever is to vary by a factor."""
         model, positive = self.pooled, self._predictor.logarithmic(len(self.exog_names))
         problem = model.problem
@@ -185,13 +182,19 @@ class MixedModel:
         return estimate
 
     def _check_replicated(self, problem: MixedProblem) -> None:
-        """Refuse groups of one row, where that row's own scatter could stand for its effects."""
+        """Refuse groups whose rows show no scatter of their own, against which to measure their effects."""
         block = problem.block
         binary = self.family.support.high == 1 and np.isin(block.y, (0, 1)).all() and "trials" not in block.extras
         if problem.count == len(problem.codes) and (problem.law.scaled or binary) and self.problem.mean.linear:
             raise DataError(
                 f"every group of {self.group_name!r} has one row, so its effects cannot be told from the scatter of "
                 "that row. Group by a column whose values repeat, or leave out the random effects."
+            )
+        sides = self.family.boundary(block) if "Intercept" in self.effect_names else None
+        if sides is not None and (np.abs(np.bincount(problem.codes, sides)) == np.bincount(problem.codes)).all():
+            raise DataError(
+                f"within each group of {self.group_name!r} every row has the same outcome, so the variance between "
+                "groups has no finite estimate. Fit one row for each group, without random effects."
             )
 
     def fit(
@@ -203,7 +206,7 @@ class MixedModel:
         cluster: PerRow = None,
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
-        start_params: Start = None,
+        start_params: Any = None,
         maxiter: int | None = None,
         tol: float | None = None,
         **unknown: Any,
@@ -249,7 +252,7 @@ class MixedModel:
         {'ka': 1.46, 'CL': 0.04, 'V': 0.44}
         """
         for keyword in unknown.keys() - {"disp"}:
-            check_choice("keyword", keyword, ["cov_type", *self.fit.__kwdefaults__])
+            check_choice("keyword", keyword, ["cov_type", *(self.fit.__kwdefaults__ or ())])
         if method is not None:
             raise InputError(
                 "a model with random effects chooses its own method, which the summary names. Leave it out."

@@ -30,7 +30,8 @@ class _EffectsFormula:
     scope: Mapping[str, Any]
 
     def resolve(self, columns: Collection[str]) -> tuple[Factor, Design]:
-        blocks, factors = [], {}
+        blocks = []
+        factors: dict[str, Factor] = {}
         for text in self.texts:
             _, terms, codes = parse_terms(f"~ {text}")
             if not terms:

@@ -88,7 +88,7 @@ def replicate(cell, seed):
 def study(cell, replicates):
     found = pd.concat([replicate(cell, seed) for seed in range(replicates)])
     found["covers"] = 100 * found.truth.between(found.low, found.high)
-    found["width"] = (found.high - found.low) / found.truth.abs()
+    found["width"] = (found.high - found.low) / found.truth.abs().mask(found.truth == 0)
     table = found.groupby(level=0, sort=False).agg({"covers": "mean", "width": "median"})
     return table.T.round(2), found.converged.mean()
 

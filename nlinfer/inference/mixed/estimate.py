@@ -21,6 +21,9 @@ from nlinfer.inference.mixed.stacks import stack_groups
 from nlinfer.inference.mixed.structure import Structure
 from nlinfer.solvers.loop import Solution
 
+#: Along a direction in which the likelihood is flat, a factor is moved by no more than this many first guesses.
+_FARTHEST = 1.0
+
 
 @dataclass(frozen=True)
 class MixedProblem:
@@ -116,17 +119,37 @@ class MixedEstimate(ABC):
         """The dispersion of the rows."""
         return self.problem.law.scale(self.parameters.nuisance)
 
+    @np.errstate(all="ignore")
+    def _posterior_at(self, factor: Array) -> Posterior:
+        no_directions = np.zeros((0, len(self.parameters.coefficients)))
+        starts = np.linalg.pinv(factor) @ self.parameters.factor @ self.starts
+        return self.problem.groups.posterior(self.parameters._replace(factor=factor), starts, no_directions)[0]
+
     @cached_property
     def posterior(self) -> Posterior:
         """What each group's rows say of its effects."""
-        with np.errstate(all="ignore"):
-            no_directions = np.zeros((0, len(self.parameters.coefficients)))
-            return self.problem.groups.posterior(self.parameters, self.starts, no_directions)[0]
+        return self._posterior_at(self.parameters.factor)
+
+    @cached_property
+    def mode_errors(self) -> Array:
+        """The mean squared error of each group's modes, ``(points, q, q, G)``, at plausible covariances of the effects.
+
+        Averaged, after Kass and Steffey (1989), they keep a variance estimated as zero from claiming that every
+        group is known to be typical. The points have the mean and the covariance of the factor's estimate.
+        """
+        _, lengths, axes = np.linalg.svd(self.root[:, self.entries], full_matrices=False)
+        steps = axes * np.minimum(lengths * np.sqrt(len(lengths)), _FARTHEST)[:, None]
+        errors = []
+        for step in (*steps, *-steps):
+            other = self._posterior_at(self.structure.factor(self.values[self.entries] + step))
+            shift = other.modes - self.posterior.modes
+            errors.append(other.covariance + shift[:, None] * shift)
+        return np.array(errors)
 
     def solution(self) -> Solution:
         """Return the coefficients as a batch of one."""
-        state = (np.array([part]) for part in (-self.llf, self.converged, self.iterations))
-        return Solution(self.parameters.coefficients[None], *state, method=self.method)
+        value, converged, iterations = (np.array([part]) for part in (-self.llf, self.converged, self.iterations))
+        return Solution(self.parameters.coefficients[None], value, converged, iterations, method=self.method)
 
     def as_least_squares(self, clusters: Array | None = None) -> Estimate:
         """Return what the design alone determines at these coefficients, whatever the family."""

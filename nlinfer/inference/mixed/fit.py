@@ -47,15 +47,27 @@ class Fitter:
         problem, params, predictor = self.problem, self.pooled.params[0], self.problem.predictor
         assert isinstance(predictor, CurvePredictor)
         if is_usual(predictor, params, problem.block):
-            return self.fit(), None
+            return self._fit_with_its_signs(predictor), None
         others = rivals(predictor, problem.pooled, problem.block, params)
         for other in others:
             if is_usual(predictor, other, problem.block):
-                return self.starting_at(other).fit(), None
+                return self.starting_at(other)._fit_with_its_signs(predictor), None
         first = self.fit()
         fits = [first, *(self.starting_at(other).fit() for other in others)]
         fits.sort(key=lambda fit: (not fit.converged, -fit.llf - _DECISIVE * (fit is first)))
         return fits[0], fits[1] if others else None
+
+    def _fit_with_its_signs(self, predictor: CurvePredictor) -> MixedEstimate:
+        """Fit from the usual labelling, and return to it if a step has only mirrored a parameter, such as a width."""
+        estimate = self.fit()
+        coefficients = estimate.parameters.coefficients
+        mirrored = np.copysign(coefficients, self.pooled.params[0])
+        if is_usual(predictor, coefficients, self.problem.block) or not is_usual(
+            predictor, mirrored, self.problem.block
+        ):
+            return estimate
+        other = self.starting_at(mirrored).fit()
+        return other if other.converged and other.llf > estimate.llf - _DECISIVE else estimate
 
     def starting_at(self, coefficients: Array) -> Fitter:
         """Return the same search from other coefficients."""
@@ -68,7 +80,7 @@ class Fitter:
         Each of a curve's restrictions must be on one coefficient.
         """
         if not self.pooled.problem.mean.linear:
-            held = jacobian.any(0)
+            held = np.flatnonzero(jacobian.any(0))
             start = coefficients - np.linalg.pinv(jacobian) @ values
             pooled = replace(self.pooled, problem=self.pooled.problem.pin(held, start[held]))
             return replace(self, problem=replace(self.problem, pooled=pooled.problem), pooled=pooled).starting_at(start)

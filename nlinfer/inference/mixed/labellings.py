@@ -78,7 +78,7 @@ def rivals(predictor: CurvePredictor, problem: Problem, block: Block, params: Ar
             bounds[:, j] = problem.bounds[:, place.start]
     for other in _same_curves(predictor, bounds, block, point):
         found.append(params.copy())
-        for j in np.flatnonzero(~np.isclose(other, point, _DISTINCT / 100, 0)):
+        for j in np.flatnonzero(~np.isclose(other, point, _DISTINCT / 100, 0)).tolist():
             rows = mean.designs[j]
             constant = 1 if rows is None else np.linalg.lstsq(block.x[rows].T, np.ones(len(block.y)), rcond=None)[0]
             found[-1][mean.places[j]] = other[j] * constant

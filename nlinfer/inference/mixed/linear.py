@@ -184,21 +184,31 @@ class LinearEstimate(MixedEstimate):
         )
 
 
-def _check_identified(rows: Reduction, structure: Structure, scaled: bool) -> None:
+def check_identified(rows: Reduction, structure: Structure, scaled: bool) -> None:
     """Refuse variances of which some combination leaves the covariance of every group's rows as it is."""
     changes = np.einsum(
         "ijg,sjk,lkg->silg", rows.z, structure.covariance_slopes(structure.start), rows.z, optimize=True
     )
+    changes = changes.reshape(len(changes), -1) / np.linalg.norm(changes)
     if scaled and not rows.within_df:
-        changes = np.concatenate([changes, (np.eye(len(rows.z))[..., None] * rows.spanned)[None]])
-    changes = changes.reshape(len(changes), -1)
-    changes /= np.linalg.norm(changes, axis=1, keepdims=True)
+        of_scale = (np.eye(len(rows.z))[..., None] * rows.spanned).ravel()
+        changes = np.vstack([changes, of_scale / np.linalg.norm(of_scale)])
     if not np.linalg.eigvalsh(changes @ changes.T)[0] > _CONFOUNDED:
         raise DataError(
             "the groups' rows cannot tell the variances of these effects from each other, or from the residual "
             "variance. Each group has too few rows, or an effect's column is constant within groups. Use fewer "
-            "effects, or leave them out and pass cluster= to fit."
+            "effects, or independent ones with '||', or leave them out and pass cluster= to fit."
         )
+
+
+def _em_step(likelihood: LinearLikelihood, nuisance: Array) -> Structure:
+    """Return the structure that starts at the effects' mean square under their posterior."""
+    structure, sd = likelihood.structure, np.sqrt(likelihood.law.scale(nuisance))
+    solved: _Solved = likelihood.at(np.r_[structure.start, nuisance]).detail
+    loadings = np.einsum("ijg,jk->ikg", likelihood.rows.z, structure.base / sd)
+    means = cross_product(product(solved.whiteners, loadings), solved.residuals[:, None] / sd)
+    roots = whitener(cross_product(loadings, loadings) + np.eye(len(loadings))[..., None])
+    return structure.rescaled(np.concatenate([means, roots.swapaxes(0, 1)], 1))
 
 
 def _start(problem: MixedProblem, rows: Reduction, pooled: Estimate) -> tuple[Structure, Array]:
@@ -218,11 +228,9 @@ def _start(problem: MixedProblem, rows: Reduction, pooled: Estimate) -> tuple[St
         nuisance = np.log([left / df if df > 0 else total / len(y) / 2])
     covariance = unit_covariance(problem.linked, rows.average_information) * max(total / len(rows.codes), exact)
     structure = Structure.guess(problem.linked, covariance)
-    _check_identified(rows, structure, problem.law.scaled)
+    check_identified(rows, structure, problem.law.scaled)
     for _ in range(_EM_STEPS):
-        point = LinearLikelihood(problem, rows, structure, False).at(np.r_[structure.start, nuisance])
-        covariance = (covariance - 2 * covariance @ point.detail.in_covariance.mean(-1) @ covariance) * problem.linked
-        structure = Structure.guess(problem.linked, covariance + _DEPENDENT * np.diag(np.diag(covariance)))
+        structure = _em_step(LinearLikelihood(problem, rows, structure, False), nuisance)
     return structure, np.r_[structure.start, nuisance]
 
 

@@ -20,6 +20,7 @@ from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.mixed import rules, search
 from nlinfer.inference.mixed.estimate import MixedEstimate, MixedProblem, single_rows
+from nlinfer.inference.mixed.linear import Reduction, check_identified
 from nlinfer.inference.mixed.quadrature import Parameters
 from nlinfer.inference.mixed.structure import Structure, unit_covariance
 
@@ -28,6 +29,8 @@ from nlinfer.inference.mixed.structure import Structure, unit_covariance
 _ROUGH, _TOLERANCE = 1e-3, 1e-6
 #: The steps that one rule may take. If they are not enough, it is too coarse to have a maximum.
 _STEPS_ON_A_RULE = 60
+#: Each group that finds its mode widens the effects, which may bring others within reach.
+_MODE_SEARCHES = 5
 #: A rule is fine enough if the next moves the log-likelihood by less than this, and the estimates by a step of less
 #: than this squared length. The fit then ends on the next, whose own error is several times smaller.
 _LIKELIHOOD_ERROR, _ESTIMATE_ERROR = 0.05, 0.01
@@ -175,6 +178,7 @@ def _coordinates(problem: MixedProblem, pooled: Estimate) -> Coordinates:
         covariance = unit_covariance(problem.linked, information)
         if problem.law.family.link.limits != (None, None):
             covariance /= max(np.mean(np.sum(z[:, 0] * (covariance @ z[:, 0]), axis=0)) / _WIDEST_START**2, 1)
+        check_identified(Reduction(problem, pooled), Structure.guess(problem.linked, covariance), scaled=False)
         basis = pooled.whitener[0][pooled.whitener[0].any(1)]
     else:
         variances = np.diag(unit_covariance(np.eye(size), information))
@@ -208,6 +212,21 @@ def _first_search(likelihood: IntegratedLikelihood) -> search.Search:
     return search.Search(point, search.positive(block_diag(information, rest @ rest.T + np.eye(len(rest)))))
 
 
+def _descend(likelihood: IntegratedLikelihood, found: search.Search, limit: int) -> search.Search:
+    """Descend on one rule. On the first, go on while any group of a curve turns out to have a higher mode."""
+    problem = likelihood.problem
+    for _ in range(_MODE_SEARCHES):
+        found = search.descend(likelihood, found, _ROUGH, min(found.iterations + _STEPS_ON_A_RULE, limit))
+        if likelihood.level or problem.pooled.mean.linear:
+            break
+        point = found.point
+        starts = problem.groups.higher_modes(likelihood.coordinates.parameters(point.values), point.detail[1])
+        if starts is None:
+            break
+        found = found._replace(point=likelihood.at(point.values, point._replace(detail=(None, starts))))
+    return found
+
+
 def fit_integrated(
     problem: MixedProblem, pooled: Estimate, limit: int, tol: float | None, tick: Callable[[], object]
 ) -> IntegratedEstimate:
@@ -217,7 +236,7 @@ def fit_integrated(
     found = _first_search(fine)
     for level in range(1, rules.levels(len(problem.linked))):
         coarse, fine = fine, replace(fine, level=level)
-        found = search.descend(coarse, found, _ROUGH, min(found.iterations + _STEPS_ON_A_RULE, limit))
+        found = _descend(coarse, found, limit)
         point = fine.at(found.point.values, found.point)
         error = abs(point.loss - found.point.loss)
         shift = search.inverse_root(found.metric) @ (point.gradient - found.point.gradient)

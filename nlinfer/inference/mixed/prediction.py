@@ -15,6 +15,10 @@ from nlinfer.inference.mixed.rules import normal_points
 
 #: Draws behind each limit that has no closed form. They place a 2.5% quantile to about 0.03 standard deviations.
 _DRAWS = 8192
+#: The doubt about a known group's variance is never given fewer degrees of freedom than a t needs to have one.
+_FEWEST_DF = 3
+#: How often a group's effects are drawn again, where they take its curve out of the model's domain.
+_REDRAWS = 100
 
 
 def _of_groups(values: Array, codes: Array) -> Array:
@@ -59,18 +63,18 @@ def locate(estimate: MixedEstimate, covariance: Covariance, block: Block, codes:
     # A group's effects make up for part of any error in the coefficients.
     contrasts = (x + sum(column * _of_groups(shift, codes) for column, shift in zip(z, posterior.shift, strict=True))).T
     of_coefficients = covariance.errors(contrasts)[0] ** 2
-    of_effects = np.einsum("in,ijn,jn->n", z, _of_groups(posterior.covariance, codes), z)
+    plausible = np.array([np.einsum("in,ijn,jn->n", z, _of_groups(one, codes), z) for one in estimate.mode_errors])
+    of_effects = plausible.mean(0)
+    effects_df = np.clip(2 * of_effects**2 / plausible.var(0), _FEWEST_DF, max(estimate.problem.count - 1, _FEWEST_DF))
     df = np.where(of_coefficients == 0, np.inf, covariance.df(contrasts)[0])
     total = of_coefficients + of_effects
-    df = np.where(of_effects > 0, _pooled_df(estimate, of_coefficients, df, of_effects, 0), df)
+    df = np.where(of_effects > 0, _joint_df(of_coefficients, df, of_effects, effects_df), df)
     return Located(own_predictor(estimate, block, codes), np.sqrt(total), df)
 
 
-def _pooled_df(estimate: MixedEstimate, of_mean: Array, df: Array, of_effects: Array, of_rows: Array | float) -> Array:
-    """Return Satterthwaite's degrees of freedom for a sum of variances, of which the first two move together."""
-    groups, rows = estimate.problem.count, len(estimate.problem.codes)
-    between = of_mean / np.sqrt(df) + of_effects / np.sqrt(groups - 1)
-    return (of_mean + of_effects + of_rows) ** 2 / (between**2 + of_rows**2 / max(rows - groups, groups - 1))
+def _joint_df(first: Array, first_df: Array, second: Array, second_df: Array | float) -> Array:
+    """Return Satterthwaite's degrees of freedom for the sum of two variances whose estimates move together."""
+    return ((first + second) / (first / np.sqrt(first_df) + second / np.sqrt(second_df))) ** 2
 
 
 def limits(
@@ -83,16 +87,18 @@ def limits(
     of_effects = new * ((factor.T @ z) ** 2).sum(0)
     if problem.linear:
         of_rows = estimate.scale / (row_weights(block) * replicates)
-        df = _pooled_df(estimate, located.errors**2, located.df, of_effects, of_rows)
-        margin = critical_value(df, alpha) * np.sqrt(located.errors**2 + of_effects + of_rows)
-        return located.eta + np.outer([-1, 1], np.where(located.errors**2 + of_effects + of_rows == 0, 0, margin))
+        of_mean, total = located.errors**2 + of_effects, located.errors**2 + of_effects + of_rows
+        mean_df = np.where(of_mean > 0, _joint_df(located.errors**2, located.df, of_effects, problem.count - 1), np.inf)
+        rows_df = max(len(problem.codes) - problem.count, problem.count - 1) if law.scaled else np.inf
+        margin = critical_value(total**2 / (of_mean**2 / mean_df + of_rows**2 / rows_df), alpha) * np.sqrt(total)
+        return located.eta + np.outer([-1, 1], np.where(total == 0, 0, margin))
 
     # Normal draws are stretched as a t interval is beyond a normal one.
     points, normal = normal_points(size + 1, _DRAWS), critical_value(np.array(np.inf), alpha)
     errors = np.where(located.errors == 0, 0, located.errors * critical_value(located.df, alpha) / normal)
     effects = factor @ points[1:] * critical_value(np.array(problem.count - 1.0), alpha) / normal
     ends = np.full((2, len(new)), np.nan)
-    weights = 1.0
+    weights = np.ones(len(new))
     if np.isfinite(replicates):
         weights = row_weights(block._replace(weights=law.weights(block, law.family.link.mean(located.eta), nuisance)))
     for row in np.flatnonzero(np.isfinite(located.eta + errors + of_effects) & ~np.isnan(weights)):
@@ -118,10 +124,6 @@ def _possible(estimate: MixedEstimate, eta: Array) -> Array:
 def _allowed(estimate: MixedEstimate, mean: Array) -> Array:
     support = estimate.problem.law.family.support
     return np.isfinite(mean) & (support.low <= mean) & (mean <= support.high)
-
-
-#: How often a group's effects are drawn again, where they take its curve out of the model's domain.
-_REDRAWS = 100
 
 
 def simulate(estimate: MixedEstimate, rng: np.random.Generator, new_groups: bool) -> Array:

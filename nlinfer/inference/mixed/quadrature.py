@@ -6,6 +6,7 @@ is the posterior mean of the ordinary score (Fisher's identity), which needs no 
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from nlinfer.core import Array, thresholds
 from nlinfer.core.linalg import weigh
 from nlinfer.core.loss import Derivatives
 from nlinfer.core.threads import stop_if_interrupted
-from nlinfer.inference.mixed.laws import Law
+from nlinfer.inference.mixed.laws import Law, weighted
 from nlinfer.inference.mixed.predictors import Predictor
 from nlinfer.inference.mixed.rules import Rule
 from nlinfer.inference.mixed.stacks import Stack, cross_product, log_determinant, product, tile, whitener
@@ -25,6 +26,9 @@ _MODE_TOLERANCE = 1e-6
 _MODE_ITERATIONS = 40
 #: A Gauss-Newton step is stretched or shrunk within this range, as the last one fell short or overshot.
 _STEP_RANGE = (0.05, 2.0)
+#: A curve can miss a group's feature altogether, as a narrow peak does. Other modes are sought from the best of this
+#: many draws, spread this much wider than the effects, and one counts if its log-density is higher by the last.
+_SEARCH_DRAWS, _SEARCH_SPREAD, _HIGHER = 256, 1.5, 0.5
 
 
 class Parameters(NamedTuple):
@@ -77,6 +81,14 @@ def _finite(values: Array) -> Array:
     return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0)
 
 
+def _pieces(stack: Stack, copies: int) -> Iterator[slice]:
+    """Yield as many groups at a time as stay in cache, with this many values of their effects."""
+    width = max(thresholds.NODE_ENTRIES // (len(stack.block.y) * copies), 1)
+    for first in range(0, len(stack.groups), width):
+        stop_if_interrupted()
+        yield slice(first, first + width)
+
+
 @dataclass(frozen=True)
 class Groups:
     """Stacked groups, with the predictor and the law of their rows. Callers silence NumPy's warnings."""
@@ -90,14 +102,13 @@ class Groups:
         """The number of groups."""
         return sum(len(stack.groups) for stack in self.stacks)
 
-    def _in_order(self, parts: list[tuple[Array, ...]]) -> list[Array]:
+    def _in_order(self, parts: Sequence[tuple[Array, ...]]) -> list[Array]:
         """Join what was found for the stacks' groups, in the order of their codes."""
         order = np.argsort(np.concatenate([stack.groups for stack in self.stacks]))
         return [np.concatenate(field, -1).take(order, -1) for field in zip(*parts, strict=True)]
 
     def _terms(self, at: Parameters, stack: Stack, eta: Array) -> Derivatives:
-        terms = self.law.terms(stack.block, eta, at.nuisance)
-        return Derivatives(*(weigh(part, stack.present) for part in terms[:3]))
+        return weighted(self.law.terms(stack.block, eta, at.nuisance), stack.present)
 
     def _joint(self, at: Parameters, stack: Stack, point: Array) -> Mode:
         eta, in_effects, _ = self.predictor.evaluate(at.coefficients, stack.block, at.factor @ point)
@@ -129,6 +140,29 @@ class Groups:
             mode = trial if better.all() else Mode(*(np.where(better, *pair) for pair in zip(trial, mode, strict=True)))
         return mode
 
+    def _tiled(self, stack: Stack, copies: int) -> Stack:
+        """Repeat what the law reads, for several values of each group's effects."""
+        block = stack.block.map(lambda values: tile(values, copies), lambda x: tile(x[self.law.design_rows], copies))
+        return Stack(stack.groups, block, None if stack.present is None else tile(stack.present, copies))
+
+    def _best_draw(self, at: Parameters, stack: Stack, draws: Array) -> Array:
+        """Return the one of `draws`, ``(q, K)``, at which each group's joint density is highest."""
+        count, copies = len(stack.groups), draws.shape[1]
+        eta = self.predictor.evaluate(at.coefficients, stack.block, (at.factor @ draws).repeat(count, 1)).eta
+        values = self._terms(at, self._tiled(stack, copies), eta).value.sum(0).reshape(copies, count)
+        return draws[:, np.nan_to_num(values + (draws**2).sum(0)[:, None] / 2, nan=np.inf).argmin(0)]
+
+    def higher_modes(self, at: Parameters, starts: Array) -> Array | None:
+        """Search the whole range of the effects, and return new starts if some group has a higher peak than it had."""
+        draws = _SEARCH_SPREAD * np.random.default_rng(0).standard_normal((len(starts), _SEARCH_DRAWS))
+        found, improved = starts.copy(), False
+        for stack in self.stacks:
+            best = np.hstack([self._best_draw(at, stack.take(some), draws) for some in _pieces(stack, _SEARCH_DRAWS)])
+            old, new = (self._mode(at, stack, point) for point in (starts[:, stack.groups], best))
+            higher = new.value < old.value - _HIGHER
+            found[:, stack.groups[higher]], improved = new.point[:, higher], improved or bool(higher.any())
+        return found if improved else None
+
     def _integrate(self, at: Parameters, stack: Stack, mode: Mode, rule: Rule) -> tuple[Array, ...]:
         """Return the `Integrals` of some groups, without the law's constant."""
         size, copies = rule.nodes.shape
@@ -136,8 +170,7 @@ class Groups:
         points = mode.point[:, None] + rule.nodes.T @ mode.whitener.transpose(1, 0, 2)
         effects = at.factor @ points.reshape(size, -1)
         eta, in_effects, in_typical = self.predictor.evaluate(at.coefficients, stack.block, effects, in_typical=True)
-        block = stack.block.map(lambda values: tile(values, copies), lambda x: tile(x[self.law.design_rows], copies))
-        present = None if stack.present is None else tile(stack.present, copies)
+        _, block, present = self._tiled(stack, copies)
         value, slope, in_nuisance = self.law.scores(block, eta, at.nuisance)
 
         joint = weigh(value, present).sum(0).reshape(shape) + (points * points).sum(0) / 2
@@ -170,10 +203,7 @@ class Groups:
         parts, constants = [], []
         for stack in self.stacks:
             mode = self._mode(at, stack, starts[:, stack.groups])
-            width = max(thresholds.NODE_ENTRIES // (len(stack.block.y) * len(rule.log_weights)), 1)
-            for first in range(0, len(stack.groups), width):
-                stop_if_interrupted()
-                some = slice(first, first + width)
+            for some in _pieces(stack, len(rule.log_weights)):
                 parts.append(self._integrate(at, stack.take(some), Mode(*(part[..., some] for part in mode)), rule))
             constant = self.law.constant_and_scores(stack.block, at.nuisance)
             constants.append((weigh(constant, stack.present).sum(1),))

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.linalg import qr_factor
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Structure:
     def guess(linked: Array, covariance: Array) -> Structure:
         """Return the structure that starts at a positive definite `covariance`."""
         return Structure(linked, np.linalg.cholesky(covariance * linked))
+
+    def rescaled(self, parts: Array) -> Structure:
+        """Return the structure that starts at the groups' average Gram matrix of `parts`, in standardised effects.
+
+        `parts` is ``(q, k, G)``. A QR factor keeps a variance that is tiny beside another.
+        """
+        lower = np.zeros(self.base.shape)
+        for block in np.unique(self.linked, axis=0):
+            triangle = qr_factor(parts[block].reshape(block.sum(), -1).T)
+            lower[np.ix_(block, block)] = triangle.T / np.sqrt(parts.shape[-1])
+        return Structure(self.linked, self.base @ lower)
 
     @cached_property
     def entries(self) -> tuple[Array, ...]:

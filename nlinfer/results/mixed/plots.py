@@ -30,7 +30,8 @@ _MARKERS = {0: "o", -1: "v", 1: "^"}
 
 def _variables(fit: MixedFit) -> pd.DataFrame:
     """Return the fitted rows' regressors, and the per-row arguments that move their mean."""
-    sample, columns = fit.model.pooled.sample, {}
+    sample = fit.model.pooled.sample
+    columns: dict[str, Any] = {}
     for one in (sample, fit.model.grouping.sample):
         columns |= {name: one.table.columns[name] for name in one.reader.design.inputs}
     roles = [column_key(role) for role in sample.sources if role in ROLES and ROLES[role].moves_mean]

@@ -106,7 +106,8 @@ def _test_of_fit(fit: MixedFit, restricted: MixedFit | Fit) -> HypothesisTest:
             "the restricted fit is not nested in this one: it must be this model, with the same groups, and fewer "
             "coefficients or effects. Test from the larger fit, or compare their aic."
         )
-    label, variances = repr(restricted.model.description), sum(len(pair) == 1 for pair in lost)
+    formula, variances = restricted.model.formula, sum(len(pair) == 1 for pair in lost)
+    label = "the smaller model" if formula in (None, fit.model.formula) else repr(formula)
     if isinstance(restricted, MixedFit) and fit.estimate.reml and restricted.estimate.reml:
         designs = [one.estimate.problem.block.x for one in (fit, restricted)]
         if not len(nested[0]) and np.array_equal(*designs):
