@@ -75,6 +75,8 @@ class Problem:
 
     def value(self, params: Array) -> Array:
         """Return the summed loss, ``(batch,)``; NaN outside its domain."""
+        if self.loss.coupled:
+            return self.loss.summed(self, params, None)[0]
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array]:
@@ -87,6 +89,8 @@ class Problem:
 
         `weight` names the field of the loss's `Derivatives` that is W; None skips the product.
         """
+        if self.loss.coupled:
+            return self.loss.summed(self, params, weight)
         mean, loss = self.mean, self.loss
 
         def part(block: Block) -> tuple[Array, ...]:
@@ -149,5 +153,5 @@ class Problem:
             weights = times(loss.weights(loss.derivatives(block, eta), weight), block.weights)
             return qr_factor(transpose(scale_rows(jacobian, None if weights is None else np.sqrt(weights))))
 
-        merged = qr_factor(np.concatenate(list(self.rows.map(part)), axis=-2))
+        merged = qr_factor(np.concatenate(list(self.rows.collapsed().map(part)), axis=-2))
         return np.broadcast_to(merged, (len(params), *merged.shape[-2:]))

@@ -14,12 +14,16 @@ from nlinfer.core.rows import Block, row_weights
 from nlinfer.families.base import Forecast, Noise, Simulator
 from nlinfer.families.dispersion import FixedDispersion
 from nlinfer.families.exponential import ExponentialFamily
-from nlinfer.families.links import Log
+from nlinfer.families.links import Identity, Log
+from nlinfer.families.spread import CountTrend, SpreadRule
 from nlinfer.families.support import COUNTS
 
 _TINY = 1e-300
 #: A negative binomial whose variance exceeds its mean by this fraction is Poisson to every printed digit.
 _LEAST_EXCESS = 1e-7
+#: SciPy's search for a count's quantile fails on a vast spread. Beyond this variance, the gamma law with the same
+#: moments serves, as the steps between counts no longer matter.
+_VAST_VARIANCE = 1e10
 
 
 def safe_log(y: Array) -> Array:
@@ -48,12 +52,22 @@ def count_limits(mean: Array, variance: Array, alpha: float) -> Array:
 
     mean = np.maximum(mean, _TINY)
     chance = np.minimum(mean / np.maximum(variance, mean), 1 - _LEAST_EXCESS)
-    return stats.nbinom.ppf([[alpha / 2], [1 - alpha / 2]], mean * chance / (1 - chance), chance)
+    levels, vast = [[alpha / 2], [1 - alpha / 2]], mean / chance > _VAST_VARIANCE
+    limits = stats.nbinom.ppf(levels, np.where(vast, 1, mean * chance / (1 - chance)), np.where(vast, 1, chance))
+    if vast.any():
+        limits = np.where(vast, np.round(special.gammaincinv(mean * chance, levels) / chance), limits)
+    return limits
 
 
 def count_dispersion(noise: Noise) -> float:
     """Return the dispersion that new counts are given: the law's, or if that is not trusted at least the law's."""
     return 1.0 if noise.trusts_law else float(np.fmax(noise.pearson_dispersion, 1))
+
+
+def forecast_dispersion(forecast: Forecast, noise: Noise, alpha: float) -> Array:
+    """Return the dispersion of each new count. What exceeds the law's is estimated, and is widened for that doubt."""
+    excess = np.maximum(count_dispersion(noise) * forecast.spread - 1, 0)
+    return 1 + excess * forecast.widened_spread(alpha) / forecast.spread
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class Poisson(ExponentialFamily):
 
     support = COUNTS
     dispersion = FixedDispersion()
+    convex_links = (Log(), Identity())
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -102,6 +117,9 @@ class Poisson(ExponentialFamily):
     def log_likelihood(self, noise: Noise) -> float:
         return noise.total(lambda block, mean: weigh(saturated_log_likelihood(block.y), block.weights)) - noise.value
 
+    def zero_chance(self, block: Block, mean: Array) -> Array:
+        return np.exp(-mean)
+
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
         weights, excess = row_weights(block), noise.scale - 1
 
@@ -113,9 +131,13 @@ class Poisson(ExponentialFamily):
 
         return draw
 
+    @property
+    def spread_rule(self) -> SpreadRule:
+        return CountTrend()
+
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         count = forecast.replicates
-        of_response = count * count_dispersion(noise) * forecast.mean / forecast.weights
+        of_response = count * forecast_dispersion(forecast, noise, alpha) * forecast.mean / forecast.weights
         variance = of_response + count**2 * forecast.widened_variance(alpha)
         return count_limits(count * forecast.mean, variance, alpha) / count
 

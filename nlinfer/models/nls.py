@@ -24,7 +24,11 @@ from nlinfer.families.support import Support
 from nlinfer.formula.expressions.curves import CurveFormula
 from nlinfer.formula.expressions.syntax import write_expression
 from nlinfer.formula.expressions.variance import read_variance
+from nlinfer.inference.diagnostics.screening import DoseResponse
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
+from nlinfer.models.censoring import censor
+from nlinfer.models.curve_intervals import curve_intervals, dose_response
 from nlinfer.models.function import by_column, function_curve, parameter_names
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, lists_keywords
 from nlinfer.models.parametric import Model
@@ -69,6 +73,8 @@ def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Famil
     family = loss if isinstance(loss, Family) else NAMED[loss]
     if variance is not None and not family.quadratic:
         raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
+    if variance is not None and "censored" in rows.per_row:
+        raise InputError("variance= cannot go with censored=. Use weights=, or fit the log of the response.")
     if "trials" in rows.per_row and "trials" not in family.support.roles:
         raise InputError("trials= counts binomial trials, so it needs loss='binomial'.")
     return family
@@ -97,7 +103,7 @@ class NLS(Model):
     """
 
     title = "Nonlinear Regression"
-    roles = ("trials", *Model.roles)
+    roles = ("trials", "censored", *Model.roles)
     convex = False
 
     def __init__(
@@ -134,7 +140,7 @@ class NLS(Model):
             mean = self._from_formula(inputs, rows, family.support, start)
         else:
             mean = self._from_function(inputs, rows, family.support, start)
-        self.problem = Problem(mean, family, self.sample.rows)
+        self.problem = censor(Problem(mean, family, self.sample.rows), self.sample)
         self.problem = replace(self.problem, bounds=self._bounds())
         self._guess = self._values("start", start)
 
@@ -271,11 +277,25 @@ class NLS(Model):
             "Parameters": ", ".join(self._parameters),
             "Fixed": ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items()),
             "Variance": self.variance,
+            **super().facts(),
         }
         return {name: value for name, value in facts.items() if value}
 
     def _predictor_text(self, params: pd.Series) -> str:
         return self.equation({name: f"{value:.5g}" for name, value in params.items()})
+
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found: from the profile, within the curve's domain."""
+        return curve_intervals(self.problem, self._written, self.exog_names, self._probe if self._submodels else None)
+
+    @property
+    def _dose_response(self) -> DoseResponse | None:
+        return dose_response(self.problem, self._written, self.fixed)
+
+    def _least_loss(self, problem: Problem) -> Array:
+        # The loss is known to twice the digits of the parameters.
+        return self._optimum(problem, None, SolverOptions(tol=1e-3))[0].value
 
     def _nuisance(self) -> Nuisance | None:
         return self._variance or super()._nuisance()
@@ -336,7 +356,9 @@ def nls(
     loss: str | Family = "l2",
     variance: str | None = None,
     trials: PerRow = None,
+    censored: PerRow = None,
     weights: PerRow = None,
+    freq_weights: PerRow = None,
     subset: PerRow = None,
     missing: str = "drop",
 ) -> NLS:
@@ -357,13 +379,17 @@ def nls(
         Values at which to hold parameters, which then leave the results.
     params : dict, optional
         Linear sub-models of parameters: ``{"Vm": "~ state"}``.
-    loss : {"l2", "lad", "huber", "poisson", "binomial"}, or a family from `nlinfer.families`
+    loss : {"l2", "lad", "huber", "poisson", "binomial", "negbin", "gamma", "inverse_gaussian"}, or a family object
     variance : {"power", "const_power"} or str, optional
         How the variance grows with the mean, such as ``"mu**2"``. For the "l2" loss only.
     trials : str, Series or array, optional
         For the "binomial" loss, the number of trials behind each row's successes.
+    censored : str, Series or array, optional
+        -1, True or "<" where the value is below the response; 1 or ">" where it is above; otherwise 0, False or "".
     weights : str, Series or array, optional
         They multiply each row's loss. A row of weight zero is absent.
+    freq_weights : str, Series or array, optional
+        How many identical rows each row stands for.
     subset : str, Series or array, optional
         The rows to use: booleans, or row labels.
     missing : {"drop", "raise"}
@@ -394,7 +420,9 @@ def nls(
         loss=loss,
         variance=variance,
         trials=trials,
+        censored=censored,
         weights=weights,
+        freq_weights=freq_weights,
         subset=subset,
         missing=missing,
     )

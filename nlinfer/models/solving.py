@@ -22,12 +22,15 @@ from nlinfer.errors import DataError, InputError, listing
 from nlinfer.families.base import Family
 from nlinfer.families.support import REAL, Support
 from nlinfer.inference.estimate import Estimate, identify
+from nlinfer.inference.intervals.methods import IntervalMethod
 from nlinfer.models.base import BaseModel
+from nlinfer.models.censoring import censoring_facts
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.models.statsmodels_names import ModelData
 from nlinfer.report.equation import linear_predictor
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.results.parametric import Results
+from nlinfer.samples.computed import as_operand
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Specification
 from nlinfer.solvers import methods
@@ -106,6 +109,11 @@ class SolvableModel(BaseModel):
         """The fitted rows' design, a row for each."""
         return self.sample.rows.whole().x.T.copy()
 
+    @property
+    def intervals(self) -> IntervalMethod:
+        """How its default intervals are found."""
+        return IntervalMethod()
+
     # ---- What reports show
 
     @property
@@ -128,7 +136,7 @@ class SolvableModel(BaseModel):
         >>> nlinfer.ols_sqrt("Volume ~ Girth", data).facts()["Y (bound)"]
         77.0
         """
-        return {}
+        return censoring_facts(self.sample)
 
     def _predictor_text(self, params: pd.Series) -> str:
         return linear_predictor(params)
@@ -151,7 +159,7 @@ class SolvableModel(BaseModel):
         >>> res.model.fitted_equation(res.params[:2])
         'incidents = service * exp(-5.4202 - 0.8837 * type[T.B])'
         """
-        columns = {role: name or role for role, name in self.sample.sources.items()}
+        columns = {role: as_operand(name or role) for role, name in self.sample.sources.items()}
         response = self.endog_names + (f" / {columns['trials']}" if "trials" in columns else "")
         predictor = self._predictor_text(params) + (f" + {columns['offset']}" if "offset" in columns else "")
         exposure = f"{columns['exposure']} * " if "exposure" in columns else ""

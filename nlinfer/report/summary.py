@@ -11,7 +11,8 @@ import pandas as pd
 
 from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.report import numbers
-from nlinfer.report.layout import Document, Grid
+from nlinfer.report.document import Document
+from nlinfer.report.layout import Grid
 from nlinfer.report.protocols import Inferred, Tabulated
 
 #: A longer fact would stretch its table, so it is written as a note.
@@ -68,6 +69,13 @@ def _coefficient_grid(table: pd.DataFrame, alpha: float) -> Grid:
     return Grid(header, [rows], "l" * levels + "r" * table.shape[1])
 
 
+def _without_df(grid: Grid) -> Grid:
+    """Drop the degrees of freedom: scripts find statsmodels' columns by their position, and it has no such column."""
+    if grid.header[-1:] != ["df"]:
+        return grid
+    return Grid(grid.header[:-1], [[row[:-1] for row in rows] for rows in grid.sections], grid.align[:-1])
+
+
 class Summary(Document):
     """The report of any kind of fit. It prints as text, and shows as HTML in a notebook.
 
@@ -110,13 +118,32 @@ class Summary(Document):
             tables.append(_coefficient_grid(table, alpha))
         super().__init__(title, tables, [*left_notes, *right_notes, *notes])
 
+    def add_table(self, table: pd.DataFrame, alpha: float = 0.05) -> Summary:
+        """Put a further table of estimates below those that it has.
+
+        Parameters
+        ----------
+        table : DataFrame
+            With the columns of ``to_frame()``.
+        alpha : float
+            One less the level of its intervals.
+
+        Returns
+        -------
+        Summary
+            This one, with the table.
+
+        Examples
+        --------
+        >>> res = nlinfer.ols("Volume ~ Girth", nlinfer.datasets.load("trees")).fit()
+        >>> len(res.summary().add_table(res.get_margeff().to_frame()).tables)
+        3
+        """
+        self._grids.append(_coefficient_grid(table, alpha))
+        return self
+
     def _listed_grids(self) -> list[Grid]:
-        # Scripts find statsmodels' columns by their position, and it has none for the degrees of freedom.
-        last = self._grids[-1]
-        if last.header[-1:] != ["df"]:
-            return self._grids
-        sections = [[row[:-1] for row in rows] for rows in last.sections]
-        return [*self._grids[:-1], Grid(last.header[:-1], sections, last.align[:-1])]
+        return [_without_df(grid) for grid in self._grids]
 
 
 def measure(results: object, name: str) -> Any:
@@ -133,6 +160,9 @@ def measure_texts(results: Tabulated, names: Iterable[str]) -> dict[str, str]:
     labels = {"objective": family.objective_label}
     if not family.has_rsquared:
         labels |= {"rsquared": "Pseudo R-squ.", "rsquared_adj": ""}
+    if measure(results, "df_model") + measure(results, "df_resid") == measure(results, "nobs"):  # no constant
+        usual = {name: labels.get(name, MEASURES[name][0]) for name in ("rsquared", "rsquared_adj")}
+        labels |= {name: f"{label} (uncentred)" for name, label in usual.items() if label}
     texts = {}
     for name in names:
         label, write = MEASURES[name]
@@ -174,7 +204,7 @@ def _overall_test(results: Inferred) -> dict[str, str]:
     return {"F-statistic": numbers.statistic(statistic), "Prob (F-statistic)": numbers.pvalue(pvalue)}
 
 
-def summarize(results: Inferred, alpha: float, layout: Layout) -> Summary:
+def summarize(results: Inferred, alpha: float, layout: Layout, on_intervals: Sequence[str] = ()) -> Summary:
     """Return the summary of a parametric fit."""
     model, covariance = results.model, results.covariance
     left = {
@@ -197,6 +227,7 @@ def summarize(results: Inferred, alpha: float, layout: Layout) -> Summary:
         f"Fitted equation: {model.fitted_equation(results.params[~covariance.aliased[0]])}",
         f"Covariance: {covariance.description}.",
         f"Reference distribution: {covariance.freedom.description}.",
+        *on_intervals,
         *results.notes,
     ]
     if layout.exp:

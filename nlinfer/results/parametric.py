@@ -26,6 +26,7 @@ from nlinfer.report.summary import Layout, Summary, exponentiated, summarize
 from nlinfer.results import calibration, diagnostics, intervals, maketables, ratio_tests, tests
 from nlinfer.results.bootstrap import REPLICATES, Bootstrap, simulate
 from nlinfer.results.coefficients import Coefficients
+from nlinfer.results.effects_summary import with_effects
 from nlinfer.results.fit import Fit, history_frame
 from nlinfer.results.influence import Influence
 from nlinfer.results.margins import MarginalEffects
@@ -35,6 +36,7 @@ from nlinfer.results.prediction import Prediction
 from nlinfer.results.statsmodels_names import StatsmodelsNames
 from nlinfer.results.terms import term_tests
 from nlinfer.results.tests import ContrastTest, HypothesisTest
+from nlinfer.results.zeros import zero_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -272,16 +274,17 @@ class Results(StatsmodelsNames):
         >>> res.to_frame().loc["Girth", ["estimate", "std_error"]].round(2).tolist()
         [4.71, 0.31]
         """
-        table = self._coefficients.table(alpha)
+        table = intervals.table(self._fit, alpha)
         return exponentiated(table) if exp else table
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald", **options: Any) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> pd.DataFrame:
         """Return ``1 - alpha`` intervals, in columns 0 and 1 as statsmodels does.
 
         Parameters
         ----------
         alpha : float
-        method : {"wald", "profile", "bootstrap"}
+        method : {"wald", "profile", "bootstrap"}, optional
+            By default "profile" for a curve, unless it was fitted with ``use_t=False``, and otherwise "wald".
             A profile interval holds the values that `lr_test` does not reject, so it follows the fit's
             covariance. An end that the data leave open is infinite, or the parameter's bound.
         **options
@@ -329,7 +332,12 @@ class Results(StatsmodelsNames):
         return intervals.traces(self._fit, names, alpha)
 
     def derive(
-        self, *texts: str | Mapping[str, str], alpha: float = 0.05, method: str = "delta", **named: Any
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str | None = None,
+        null: float | Mapping[str, float] | None = None,
+        **named: Any,
     ) -> pd.DataFrame:
         """Estimate functions of the parameters, such as ``derive(half_life="log(2) / k")``.
 
@@ -338,8 +346,12 @@ class Results(StatsmodelsNames):
         *texts : str or dict
             Expressions that label themselves, or a dict of them by label.
         alpha : float
-        method : {"delta", "profile", "bootstrap"}
-            How the intervals are found. The bootstrap also gives the standard errors.
+        method : {"delta", "profile", "bootstrap"}, optional
+            How the intervals are found. By default a curve's follow its profile, and another model's are the range
+            over the Wald ellipsoid. The bootstrap also gives the standard errors.
+        null : float or dict, optional
+            The value to test against, or some by label. Without one, a linear combination or a difference is
+            tested against zero, and anything else is not tested.
         **named
             Expressions by label; and ``reps``, ``seed`` and ``kind`` for `bootstrap`.
 
@@ -355,7 +367,7 @@ class Results(StatsmodelsNames):
         >>> round(float(res.derive(efficiency="Vm / K").loc["efficiency", "estimate"]))
         3160
         """
-        return intervals.derive(self._fit, texts, alpha, method, named)
+        return intervals.derive(self._fit, texts, alpha, method, null, named)
 
     def bootstrap(self, reps: int = REPLICATES, seed: Seed = 0, kind: str | None = None) -> Bootstrap:
         """Refit the model to resampled data.
@@ -630,8 +642,8 @@ class Results(StatsmodelsNames):
         exog, exposure, offset
             As in `predict`.
         weights, trials : str, array or float, optional
-            Those of the new observations, for their prediction intervals. By default, the column that
-            the fit used if `exog` holds it, and otherwise one.
+            Those of the new observations, for their prediction intervals. By default, the column or expression
+            that the fit used. Failing that, trials are one, and limits that need a weight are NaN.
 
         Returns
         -------
@@ -652,8 +664,10 @@ class Results(StatsmodelsNames):
         y0: ArrayLike,
         x: str | None = None,
         at: Mapping[str, Any] | None = None,
-        replicates: float = 1,
+        replicates: ArrayLike = 1,
         alpha: float = 0.05,
+        *,
+        weights: ArrayLike | str | None = None,
     ) -> pd.DataFrame:
         """Estimate the input that gives a response, as when reading unknowns off a standard curve.
 
@@ -668,10 +682,12 @@ class Results(StatsmodelsNames):
             The input to solve for, if there is a choice.
         at : dict, optional
             A value for each other input, and any exposure, offset, weights or trials.
-        replicates : float
+        replicates : float or array
             How many new observations each `y0` averages. ``numpy.inf`` takes it as the exact mean, as for an ED50.
             So does a binomial fit, unless `at` gives the trials.
         alpha : float
+        weights : float, array or str, optional
+            Those of the new observations. By default the fit's expression; failing that, the limits are NaN.
 
         Returns
         -------
@@ -690,7 +706,7 @@ class Results(StatsmodelsNames):
         >>> res.inverse_predict(120).estimate.round(3).tolist()
         [0.102]
         """
-        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha)
+        return calibration.inverse_predict(self._fit, y0, x, at, replicates, alpha, weights)
 
     def means(self, factor: str, by: PerRow = None, at: Mapping[str, Any] | None = None) -> Means:
         """Return adjusted means: the mean response with every fitted row set to each level of `factor` in turn.
@@ -732,8 +748,9 @@ class Results(StatsmodelsNames):
         Parameters
         ----------
         at : {"overall", "mean", "median"} or dict
-            Effects are averaged over the fitted rows, or over their trials. "mean" and "median" first hold each
-            continuous variable there, and a dict holds the variables that it names.
+            Effects are averaged over the fitted rows, by their weights and trials. "mean" and "median" first hold
+            each continuous variable there, and a dict holds the variables that it names. A list of values
+            gives the effects at each, and an index level named after its variable.
         method : {"dydx", "eydx", "dyex", "eyex"}
             An "e" takes the logarithm of the mean or of the variable, so "eyex" is the elasticity.
         dummy : bool
@@ -841,6 +858,23 @@ class Results(StatsmodelsNames):
         """
         return diagnostics.dispersion_test(self._fit)
 
+    def zero_counts(self) -> pd.Series:
+        """Return how many counts are zero, how many the fitted law expects, and their ratio.
+
+        Returns
+        -------
+        Series
+            observed, expected and ratio. A row counts by its weight.
+
+        Examples
+        --------
+        >>> data = nlinfer.datasets.load("ships")
+        >>> res = nlinfer.poisson("incidents ~ type", data, exposure="service").fit()
+        >>> res.zero_counts().round(1).to_dict()
+        {'observed': 8.0, 'expected': 6.1, 'ratio': 1.3}
+        """
+        return zero_counts(self._fit)
+
     def link_test(self) -> HypothesisTest:
         """Test the link, or the curve's shape, by adding the square of the predictor as a term.
 
@@ -903,7 +937,8 @@ class Results(StatsmodelsNames):
         >>> res.summary().title
         'Least Squares Results'
         """
-        return summarize(self, alpha, Layout(exp, title, xname, yname))
+        summary = summarize(self, alpha, Layout(exp, title, xname, yname), intervals.notes(self._fit))
+        return with_effects(summary, self._fit, alpha)
 
     def plot_coefficients(
         self,

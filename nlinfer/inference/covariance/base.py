@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.linalg import dot, transpose
 from nlinfer.families.base import Family, Noise
+from nlinfer.inference.covariance.adjustments import adjustments
 from nlinfer.inference.estimate import Estimate, estimable
 
 #: A contrast with more than this fraction of its variance in blind directions has no error.
@@ -38,6 +40,16 @@ class Freedom(Protocol):
 
     def of_trace(self, directions: Array) -> float:
         """Return the df of a single fit's summed variance in `directions`, whose squared lengths sum to one."""
+
+
+class Inversion(Protocol):
+    """A test of each coefficient that takes the place of Wald's in a table, and the interval that inverts it."""
+
+    def interval(self, j: int, alpha: float) -> Array:
+        """Return the values of coefficient `j` that are not rejected."""
+
+    def pvalue(self, j: int) -> float:
+        """Return the two-sided p-value of coefficient `j` against zero."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,11 @@ class Covariance:
             np.diag(units)[None], np.zeros((1, size, size)), np.zeros((1, size), bool), correlation[None], freedom
         )
 
+    @property
+    def inversion(self) -> Inversion | None:
+        """What gives a single fit's intervals and p-values, where its errors would not."""
+        return None
+
     def determines(self, contrasts: Array) -> Array:
         """Mark the `contrasts`, ``(c, p)`` or ``(batch, c, p)``, that have an estimate."""
         return estimable(self.null, self.aliased, contrasts)
@@ -141,6 +158,10 @@ class FitCovariance(Covariance):
     description: str
     bread: Array
 
+    @cached_property
+    def inversion(self) -> Inversion | None:
+        return self.kind.inversion(self.estimate)
+
 
 @dataclass(frozen=True)
 class CovarianceType(ABC):
@@ -181,6 +202,18 @@ class CovarianceType(ABC):
         """Return the dispersion that a fit reports."""
         return family.scale(noise)
 
+    def inverts(self, estimate: Estimate) -> Array:
+        """Mark the members that have an `inversion`."""
+        return np.zeros(len(estimate.params), bool)
+
+    def inversion(self, estimate: Estimate) -> Inversion | None:
+        """Return what gives a single fit's intervals and p-values, where its errors would not."""
+        return None
+
+    def for_smooth_loss(self) -> CovarianceType:
+        """Return the covariance that allows for the same dependence in an auxiliary regression by least squares."""
+        return self
+
     @abstractmethod
     def _estimate(self, estimate: Estimate) -> FitCovariance:
         """Return the covariance with its own reference distribution, by way of `_covariance`."""
@@ -200,6 +233,8 @@ class CovarianceType(ABC):
     def of(self, estimate: Estimate) -> FitCovariance:
         """Return the covariance of `estimate`."""
         found = self._estimate(estimate)
+        if changes := adjustments(estimate, self, found.whitened, found.description):
+            found = replace(found, **changes)
         if self.use_t is None or (self.use_t and not found.freedom.normal):
             return found
         return replace(found, freedom=FixedFreedom(estimate.nobs - estimate.rank if self.use_t else np.inf))
