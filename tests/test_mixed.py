@@ -167,6 +167,22 @@ LAWS = {
         lambda d: nlinfer.ols_sqrt("y ~ x + (1 | g)", d, bound=6),
         lambda d, eta, scale: stats.norm.logpdf(d.y, np.sign(eta) * 6 * (np.sqrt(abs(eta) / 3 + 1) - 1), scale**0.5),
     ),
+    "probit": (
+        lambda d: nlinfer.probit("hits ~ x + (1 | g)", d, trials=4),
+        lambda d, eta, scale: stats.binom.logpmf(d.hits, 4, special.ndtr(eta)),
+    ),
+    "negbin": (
+        lambda d: nlinfer.negbin("excess ~ x + (1 | g)", d),
+        lambda d, eta, scale, alpha: stats.nbinom.logpmf(d.excess, 1 / alpha, 1 / (1 + alpha * np.exp(eta))),
+    ),
+    "gamma": (
+        lambda d: nlinfer.glm("size ~ x + (1 | g)", d, family="gamma"),
+        lambda d, eta, scale: stats.gamma.logpdf(d["size"], 1 / scale, scale=scale * np.exp(eta)),
+    ),
+    "censored": (
+        lambda d: nlinfer.nls("np.maximum(y, 0) ~ a + b * x", d, random="a | g", censored=d.y < 0),
+        lambda d, eta, scale, sd: np.where(d.y < 0, stats.norm.logcdf(0, eta, sd), stats.norm.logpdf(d.y, eta, sd)),
+    ),
     "power": (lambda d: nlinfer.nls("size ~ exp(a + b * x)", d, random="a | g", variance="power"), power_density),
 }
 
@@ -363,13 +379,17 @@ def test_what_is_not_determined_is_nan_with_a_warning(data):
         (lambda d: nlinfer.ols("I(g * 2.0) ~ x + (1 | g)", d).fit(), "exactly"),
         (lambda d: nlinfer.logit("I(x > 0) ~ x + (1 | g)", d).fit(), "separation"),
         (lambda d: nlinfer.logit("I(g < 9) ~ x + (1 | g)", d).fit(), "same outcome"),
+        (lambda d: nlinfer.logit("I(y > 0) ~ (1 | g)", d, firth=True), "penalty"),
+        (lambda d: nlinfer.rlm("y ~ (1 | g)", d), "robust"),
+        (lambda d: nlinfer.ols_sqrt("y ~ (1 | g)", d, bound="fit"), "link must be fixed"),
+        (lambda d: nlinfer.kernel_ridge("y ~ x + (1 | g)", d), "kernel"),
         (lambda d: nlinfer.quantreg("y ~ x + (1 | g)", d), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="a | g", loss="lad"), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="c | g"), "no parameter named 'c'"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="a"), "random needs"),
         (lambda d: nlinfer.nls("y ~ a - b * x", d, random="log(b) | g").fit(), "positive"),
         (lambda d: nlinfer.ols(" y ~ (1 | g)", pytest.importorskip("dask.dataframe").from_pandas(d, 2)), "Dask"),
-        (lambda d: nlinfer.OLS.from_formula("y ~ (1 | g)", d, freq_weights="count"), "repeated groups"),
+        (lambda d: nlinfer.ols("y ~ (1 | g)", d, freq_weights="count"), "repeated groups"),
         (lambda d: nlinfer.poisson("count ~ (1 | g)", d).fit(reml=True), "REML"),
         (lambda d: nlinfer.ols("y ~ (1 | g)", d).fit(cov_type="HC3"), "independent units"),
         (lambda d: nlinfer.ols("y ~ (1 | g)", d).fit(cluster=d.x > 0), "more than one cluster"),

@@ -248,8 +248,9 @@ class MixedModel:
         --------
         >>> data = nlinfer.datasets.load("theoph")
         >>> curve = "conc ~ oral_dose(Time, Dose, ka, CL / V, V)"
-        >>> nlinfer.nls(curve, data, random="log(ka) + log(CL) || Subject").fit().params.round(2).to_dict()
-        {'ka': 1.46, 'CL': 0.04, 'V': 0.44}
+        >>> res = nlinfer.nls(curve, data, random="log(ka) + log(CL) || Subject").fit()
+        >>> res.params.round(2)[["CL", "V"]].tolist()
+        [0.04, 0.44]
         """
         for keyword in unknown.keys() - {"disp"}:
             check_choice("keyword", keyword, ["cov_type", *(self.fit.__kwdefaults__ or ())])

@@ -7,6 +7,7 @@ import numpy as np
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.errors import DataError, InputError
+from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.estimate import Estimate
@@ -41,7 +42,7 @@ def law_of(pooled: Estimate) -> Law:
         return _varying_law(pooled, learned.rule, learned.state[0])
     if learned is not None and family.quadratic and hasattr(learned.rule, "levels"):
         return LevelLaw(family, np.log(learned.state[0]), learned.rule)
-    if learned is not None and hasattr(family, "conditional"):
+    if learned is not None and isinstance(family, TwoPartFamily):
         if not family.support.bounded:
             return LatentLaw(family, 2 * np.log(learned.state[0]), learned.rule)
         # Without effects, the excess also stands for the differences between groups. It starts at half of that.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from nlinfer.core.linalg import times, weigh
 from nlinfer.core.loss import Derivatives
 from nlinfer.core.nuisance import Nuisance
 from nlinfer.core.rows import Block
-from nlinfer.families.base import Family, Simulator
+from nlinfer.families.base import Simulator
+from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.mixed.laws import Law, StatedNoise, normal_constant, weighted
 from nlinfer.solvers.variance_function import VarianceFunction
@@ -120,9 +120,10 @@ class LevelLaw(LearnedLaw):
 class TwoPartLaw(LearnedLaw):
     """A family with one parameter of its own, which is the rule's state."""
 
-    def fitted_family(self, nuisance: Array) -> Any:
-        family: Any = self.family
-        return family.at(self.state(nuisance))
+    family: TwoPartFamily
+
+    def fitted_family(self, nuisance: Array) -> TwoPartFamily:
+        return self.family.at(self.state(nuisance))
 
     def terms(self, block: Block, eta: Array, nuisance: Array) -> Derivatives:
         family = self.fitted_family(nuisance)
@@ -161,5 +162,5 @@ class LatentLaw(TwoPartLaw):
         return np.full(mean.shape, self.scale(nuisance))
 
     def simulator(self, block: Block, mean: Array, nuisance: Array) -> Simulator:
-        latent: Family = Gaussian(link=self.family.link)
+        latent = Gaussian(link=self.family.link)
         return latent.simulator(block, mean, StatedNoise(block, mean, self.scale(nuisance)))

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nlinfer.data.frame import PerRow
-from nlinfer.errors import InputError, check_choice
+from nlinfer.errors import check_choice
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.report.plots.coefficients import plot_coefficients
 from nlinfer.report.summary import exponentiated
 from nlinfer.results import tests
 from nlinfer.results.coefficients import interval_frame
+from nlinfer.results.derived import Derived, Null
+from nlinfer.results.intervals import derived_table
 from nlinfer.results.margins import MarginalEffects
 from nlinfer.results.means import Means, means_of
 from nlinfer.results.mixed.fit import MixedFit
@@ -23,14 +25,6 @@ from nlinfer.results.tests import ContrastTest, HypothesisTest
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-def _check_wald(method: str | None) -> None:
-    if method not in (None, "wald", "delta"):
-        raise InputError(
-            f"with random effects, intervals are Wald's, because method={method!r} would integrate every group again "
-            "at each of many refits. Leave out method=; lr_test checks any one value by the likelihood."
-        )
 
 
 class TypicalInference:
@@ -126,6 +120,7 @@ class TypicalInference:
         alpha : float
             One less the level of the intervals.
         method : {"wald"}, optional
+            Gives every estimate plus or minus t standard errors.
 
         Returns
         -------
@@ -136,17 +131,22 @@ class TypicalInference:
         >>> data = nlinfer.datasets.load("theoph").query("Time > 2")
         >>> res = nlinfer.ols("conc ~ Time + (1 | Subject)", data).fit()
         >>> res.conf_int().loc["Time"].round(2).tolist()
-        [-0.32, -0.27]
+        [-0.32, -0.26]
         """
-        _check_wald(method)
-        return interval_frame(self.to_frame(alpha))
+        return interval_frame(self._fit.table(alpha, method))
 
     def derive(
-        self, *texts: str | Mapping[str, str], alpha: float = 0.05, method: str | None = None, **named: Any
+        self,
+        *texts: str | Mapping[str, str],
+        alpha: float = 0.05,
+        method: str | None = None,
+        null: Null = None,
+        **named: Any,
     ) -> pd.DataFrame:
-        """Estimate functions of the coefficients, by the delta method.
+        """Estimate functions of the coefficients.
 
-        A product of powers, such as a half-life, has its interval on the log scale if any of its factors does.
+        A product of powers, such as a half-life, has its interval on the log scale if any of its factors does. Any
+        other has its range over the Wald ellipsoid, which for a ratio is Fieller's interval.
 
         Parameters
         ----------
@@ -154,6 +154,9 @@ class TypicalInference:
         alpha : float
             One less the level of the intervals.
         method : {"delta"}, optional
+            Gives every estimate plus or minus t standard errors.
+        null : float or dict, optional
+            As in `Results.derive`.
         **named : str
             Expressions by name.
 
@@ -168,8 +171,10 @@ class TypicalInference:
         >>> res.derive(gone="-Intercept / Time").estimate.round().tolist()
         [28.0]
         """
-        _check_wald(method)
-        return self._fit.derived(self._fit.coefficients.quantities(texts, named), alpha)
+        fit, chosen = self._fit, self._fit.intervals(method)
+        fit.coefficients.quantities(texts, named)  # refuses those that this fit cannot evaluate
+        derived = Derived.read(fit.coefficients.labels, texts, named, null)
+        return derived_table(derived, fit.covariance, chosen, alpha).set_axis(list(derived.texts))
 
     def t_test(self, hypothesis: Hypothesis) -> ContrastTest:
         """Test each restriction on its own.
@@ -269,7 +274,7 @@ class TypicalInference:
         >>> data = nlinfer.datasets.load("theoph").query("Time > 2")
         >>> res = nlinfer.ols("conc ~ Time + (1 | Subject)", data).fit()
         >>> res.means("Time", at={"Time": [6, 12]}).estimate.round(1).tolist()
-        [6.5, 4.7]
+        [6.3, 4.5]
         """
         return means_of(self._fit.typical, factor, by, at)
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from nlinfer.core import Array
-from nlinfer.core.distributions import critical_value
-from nlinfer.core.restrictions import Quantities
-from nlinfer.errors import ConvergenceWarning, EstimationWarning, check_fraction, listing
+from nlinfer.errors import ConvergenceWarning, EstimationWarning, InputError, check_fraction, listing
+from nlinfer.inference.intervals.methods import Delta, IntervalMethod
 from nlinfer.inference.mixed.components import Components
 from nlinfer.inference.mixed.estimate import MixedEstimate
 from nlinfer.inference.mixed.fit import Fitter
-from nlinfer.results.coefficients import ENDS
+from nlinfer.inference.mixed.intervals import LogScale
+from nlinfer.results.coefficients import with_ends
 from nlinfer.results.fit import Fit
 from nlinfer.results.mixed.options import Mixed, MixedCovarianceOptions
 
@@ -73,37 +72,18 @@ class MixedFit:
 
     # ---- Intervals
 
-    def _on_log_scale(self, table: pd.DataFrame, jacobian: Array, which: Array, alpha: float) -> pd.DataFrame:
-        """Give the marked rows Wald's interval for their logarithm."""
-        if which.any():
-            values, errors = table[["estimate", "std_error"]].to_numpy()[which].T
-            margin = critical_value(self.covariance.df(jacobian[which])[0], alpha) * errors / values
-            with np.errstate(over="ignore"):
-                table.loc[which, ENDS] = values[:, None] * np.exp(np.outer(margin, [-1, 1]))
-        return table
+    def intervals(self, method: str | None) -> IntervalMethod:
+        """Return the method of intervals that was asked for."""
+        if method not in (None, "wald", "delta"):
+            raise InputError(
+                f"with random effects, intervals are Wald's, because method={method!r} would integrate every group "
+                "again at each of many refits. Leave out method=; lr_test checks any one value by the likelihood."
+            )
+        return LogScale(self.logarithmic) if method is None else Delta()
 
-    def table(self, alpha: float) -> pd.DataFrame:
-        """Return the coefficient table. What varies by a factor has its interval on the log scale."""
-        coefficients = self.coefficients
-        table = self._on_log_scale(coefficients.table(alpha), coefficients.identity, self.logarithmic, alpha)
-        if coefficients.bounds is not None:
-            table[ENDS] = table[ENDS].to_numpy().T.clip(*coefficients.bounds).T
-        return table
-
-    def _is_product(self, quantity: Quantities) -> bool:
-        """Whether a quantity is a product of powers of coefficients, some of which vary by a factor."""
-        point = self.coefficients.point
-        points = np.vstack([point, point * np.linspace(1.1, 1.3, point.size)])
-        with np.errstate(all="ignore"):
-            values, jacobian = quantity.value_and_jacobian(points)
-            here, there = jacobian[:, 0] * points / values
-        return bool(here[self.logarithmic].any() and np.allclose(here, there))
-
-    def derived(self, quantities: Mapping[str, Quantities], alpha: float) -> pd.DataFrame:
-        """Return a row for each quantity, by the delta method; for such a product, on the log scale."""
-        jacobian = np.vstack([one.value_and_jacobian(self.coefficients.point)[1][0] for one in quantities.values()])
-        products = np.array([self._is_product(one) for one in quantities.values()])
-        return self._on_log_scale(self.coefficients.delta_table(quantities, alpha), jacobian, products, alpha)
+    def table(self, alpha: float, method: str | None = None) -> pd.DataFrame:
+        """Return the coefficient table."""
+        return with_ends(self.coefficients.table(alpha), self.intervals(method).coefficients(self.covariance, alpha))
 
     def components(self, alpha: float) -> pd.DataFrame:
         """Return the standard deviations and correlations, with their intervals."""

@@ -17,6 +17,8 @@ from nlinfer.errors import ConvergenceWarning, InputError, warn
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.inference.hypotheses.nesting import nesting, same_rows
 from nlinfer.inference.hypotheses.statistics import ratio_reference, wald
+from nlinfer.inference.hypotheses.vanishing import Vanishing, vanishing_under
+from nlinfer.results import ratio_tests
 from nlinfer.results.fit import Fit
 from nlinfer.results.mixed.fit import MixedFit
 from nlinfer.results.ratio_tests import NotNestedError
@@ -26,6 +28,7 @@ from nlinfer.results.tests import HypothesisTest
 _SLACK = 0.01
 #: A smaller statistic is the zero of a variance that is estimated on its boundary.
 _ZERO = 1e-4
+_TEST_COLUMNS = ["statistic", "df_num", "df_denom", "pvalue"]
 
 
 def _boundary_pvalue(statistic: float, count: int, variances: int) -> float:
@@ -81,6 +84,15 @@ def _same_groups(first: Array, second: Array) -> bool:
     return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
 
 
+def _check_nothing_vanishes(vanishing: Vanishing | None) -> None:
+    if vanishing is not None:
+        raise NotNestedError(
+            "under this null some of the curve's parameters have no effect, so with random effects the statistic has "
+            "no known reference. Compare the fits' aic.",
+            "no test: a parameter vanishes under the null",
+        )
+
+
 def _test_of_fit(fit: MixedFit, restricted: MixedFit | Fit) -> HypothesisTest:
     mine, theirs = fit.typical, _typical(restricted)
     if not same_rows(mine.model.problem, theirs.model.problem):
@@ -98,24 +110,27 @@ def _test_of_fit(fit: MixedFit, restricted: MixedFit | Fit) -> HypothesisTest:
         and _pairs(restricted) <= _pairs(fit)
         and _nuisance(restricted) <= _nuisance(fit)
     )
-    nested = nesting(mine.estimate, theirs.estimate) if comparable else None
+    values = dict(zip(theirs.model.exog_names, theirs.estimate.params[0], strict=True))
+    shared = np.array([[values.get(name, np.nan) for name in mine.model.exog_names]])
+    nested = nesting(mine.estimate, theirs.estimate, shared) if comparable else None
     lost = _pairs(fit) - _pairs(restricted)
     others = len(lost) + len(_nuisance(fit) - _nuisance(restricted))
-    if nested is None or not (len(nested[0]) or others):
+    if nested is None or not (len(nested.jacobian) or others):
         raise NotNestedError(
             "the restricted fit is not nested in this one: it must be this model, with the same groups, and fewer "
             "coefficients or effects. Test from the larger fit, or compare their aic."
         )
+    _check_nothing_vanishes(nested.vanishing)
     formula, variances = restricted.model.formula, sum(len(pair) == 1 for pair in lost)
     label = "the smaller model" if formula in (None, fit.model.formula) else repr(formula)
     if isinstance(restricted, MixedFit) and fit.estimate.reml and restricted.estimate.reml:
         designs = [one.estimate.problem.block.x for one in (fit, restricted)]
-        if not len(nested[0]) and np.array_equal(*designs):
+        if not len(nested.jacobian) and np.array_equal(*designs):
             return _outcome(
-                fit, label, fit.estimate.llf - restricted.estimate.llf, nested[0], others, variances, ["REML"]
+                fit, label, fit.estimate.llf - restricted.estimate.llf, nested.jacobian, others, variances, ["REML"]
             )
     fall = fit.by_likelihood.estimate.llf - _criteria(restricted)["llf"]
-    return _outcome(fit.by_likelihood, label, fall, nested[0], others, variances, _refitted(fit, restricted))
+    return _outcome(fit.by_likelihood, label, fall, nested.jacobian, others, variances, _refitted(fit, restricted))
 
 
 def _test_of_hypothesis(fit: MixedFit, hypothesis: Hypothesis) -> HypothesisTest:
@@ -133,6 +148,7 @@ def _test_of_hypothesis(fit: MixedFit, hypothesis: Hypothesis) -> HypothesisTest
     outside = bounds is not None and not np.allclose(start, start.clip(*bounds), rtol=1e-12, atol=0)
     if outside or (start[full.logarithmic] <= 0).any():
         raise InputError(f"{found.label!r} is outside the bounds, or is not positive where random= takes its log.")
+    _check_nothing_vanishes(vanishing_under(full.typical.problem, start[None], found.jacobian) if curve else None)
     null = fitter.fit()
     if not null.converged:
         warn("The restricted fit did not converge, so do not rely on this test.", ConvergenceWarning)
@@ -152,18 +168,22 @@ def _criteria(fit: MixedFit | Fit) -> dict[str, float]:
     return {name: getattr(fit.measures, name) for name in ("df_resid", "llf", "aic", "aicc", "bic")}
 
 
-def _test_either_way(first: MixedFit | Fit, second: MixedFit | Fit) -> HypothesisTest | None:
-    from nlinfer.results import ratio_tests
-
+def _test_either_way(first: MixedFit | Fit, second: MixedFit | Fit) -> dict[str, float | str]:
+    """Return the test of whichever fit is nested in the other, or a note that says why there is none."""
+    reasons = []
     for larger, smaller in ((second, first), (first, second)):
         try:
             if isinstance(larger, MixedFit):
-                return _test_of_fit(larger, smaller)
-            if isinstance(smaller, Fit):
-                return ratio_tests.lr_test(larger, smaller)
-        except NotNestedError:
-            continue
-    return None
+                test = _test_of_fit(larger, smaller)
+            elif isinstance(smaller, Fit):
+                test = ratio_tests.lr_test(larger, smaller)
+            else:
+                continue
+        except NotNestedError as refusal:
+            reasons.append(refusal.reason)
+        else:
+            return {name: getattr(test, name) for name in _TEST_COLUMNS}
+    return {"note": max(reasons, key=len)}
 
 
 def anova(fits: Sequence[MixedFit | Fit]) -> pd.DataFrame:
@@ -175,9 +195,8 @@ def anova(fits: Sequence[MixedFit | Fit]) -> pd.DataFrame:
                 "the data first, and give each the same left side."
             )
     fits = [fit.by_likelihood if isinstance(fit, MixedFit) else fit for fit in fits]
-    tested, rows = ["statistic", "df_num", "df_denom", "pvalue"], [_criteria(fit) for fit in fits]
-    for row, before, fit in zip(rows[1:], fits, fits[1:], strict=False):
-        if test := _test_either_way(before, fit):
-            row.update({name: getattr(test, name) for name in tested})
+    tests = [{}, *map(_test_either_way, fits, fits[1:])]
+    rows = [{**_criteria(fit), **test} for fit, test in zip(fits, tests, strict=True)]
     labels = pd.Index([f"{i}: {fit.model.description}" for i, fit in enumerate(fits)], name="model")
-    return pd.DataFrame(rows, labels, [*rows[0], *tested])
+    table, notes = pd.DataFrame(rows, labels, [*rows[0], *_TEST_COLUMNS]), [test.get("note", "") for test in tests]
+    return table.assign(note=notes) if any(notes) else table

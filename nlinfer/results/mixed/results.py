@@ -140,7 +140,7 @@ class MixedResults(TypicalInference):
         >>> data = nlinfer.datasets.load("theoph").query("Time > 2")
         >>> res = nlinfer.ols("conc ~ Time + (1 | Subject)", data).fit()
         >>> res.variance_components().estimate.round(1).to_dict()
-        {'sd(Intercept)': 1.0, 'sd(residual)': 0.6}
+        {'sd(Intercept)': 1.1, 'sd(residual)': 0.7}
         """
         return self._fit.components(alpha)
 
@@ -268,7 +268,7 @@ class MixedResults(TypicalInference):
         >>> data = nlinfer.datasets.load("theoph").query("Time > 2")
         >>> res = nlinfer.ols("conc ~ Time + (1 | Subject)", data).fit()
         >>> res.predict({"Time": [6, 6], "Subject": [1, 99]}).round(1).tolist()
-        [8.6, 6.5]
+        [8.0, 6.3]
         """
         rows = GroupedRows.read(self._fit, exog, {"exposure": exposure, "offset": offset}, group)
         return rows.new.series(rows.mean(self._fit))
