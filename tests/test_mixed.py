@@ -321,6 +321,8 @@ def test_predictions_for_each_kind_of_group(data):
         res.get_prediction(new[1:2], group=kind).conf_int(obs=True).iloc[0, 1] for kind in ("typical", "own", "new")
     ]
     assert upper[0] < upper[1] == upper[2]
+    assert_allclose(res.predict(new.astype({"g": "Int64"})), res.predict(new))
+    assert res.get_prediction(new[:0]).summary_frame().empty
     with pytest.raises(DataError, match="another type"):
         res.predict({"x": 1, "g": "3"})
 
@@ -383,6 +385,8 @@ def test_what_is_not_determined_is_nan_with_a_warning(data):
         (lambda d: nlinfer.rlm("y ~ (1 | g)", d), "robust"),
         (lambda d: nlinfer.ols_sqrt("y ~ (1 | g)", d, bound="fit"), "link must be fixed"),
         (lambda d: nlinfer.kernel_ridge("y ~ x + (1 | g)", d), "kernel"),
+        (lambda d: nlinfer.ols("y ~ C(g) + (1 | g)", d).fit(), "every group separately"),
+        (lambda d: nlinfer.nls("y ~ a + b * x + (1 | g)", d), "random="),
         (lambda d: nlinfer.quantreg("y ~ x + (1 | g)", d), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="a | g", loss="lad"), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="c | g"), "no parameter named 'c'"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nlinfer.errors import FormulaError, InputError, listing
 
@@ -102,6 +102,16 @@ def split_formula(formula: str) -> tuple[str, list[RandomTerm]]:
             "term, or leave out the random term and pass cluster= to fit."
         )
     return rest.strip(), _of_one_factor(terms)
+
+
+def refuse_term_in_curve(formula: str, columns: Any) -> None:
+    """Refuse lme4's term in a curve, which would read it as a logical 'or'. That needs columns, or comparisons."""
+    term = re.search(r"[+~]\s*\(\s*((\w+)[\w\s+.]*\|\|?\s*[\w.]+)\s*\)", _masked(formula))
+    if term and not term[2].startswith("_") and term[2] not in map(str, columns):
+        raise FormulaError(
+            f"a curve's random effects are not terms of its formula, as ({term[1]}) is. Name the parameters that "
+            "vary, as in random='a + log(k) | subject'."
+        )
 
 
 def read_random(random: object) -> list[RandomTerm]:

@@ -13,7 +13,7 @@ from nlinfer.core.curves import Submodels
 from nlinfer.core.threads import serial_blas
 from nlinfer.data.frame import PerRow, as_frame, is_dask, unknown_name
 from nlinfer.errors import DataError, FormulaError, InputError, check_choice, check_positive, listing
-from nlinfer.formula.random_effects import RandomTerm, curve_effects, read_random, split_formula
+from nlinfer.formula.random_effects import RandomTerm, curve_effects, read_random, refuse_term_in_curve, split_formula
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.mixed.choice import law_of
 from nlinfer.inference.mixed.estimate import MixedEstimate, MixedProblem
@@ -45,6 +45,7 @@ _DEPENDENT = 1e-13
 def with_random_effects(model: Any, inputs: FormulaInputs, options: dict[str, Any]) -> MixedModel | None:
     """Return the `MixedModel` around a `model` that is yet to be made, if its formula or its options ask for one."""
     if model.takes_random:
+        refuse_term_in_curve(inputs.formula, getattr(inputs.data, "columns", inputs.data))
         random = options.pop("random", None)
         formula, terms = inputs.formula, [] if random is None else read_random(random)
         description = f"random: {random}"
@@ -104,6 +105,18 @@ class MixedModel:
         own = np.concatenate([[i] * len(of_term) for i, of_term in enumerate(names)])
         correlated = np.array([term.correlated for term in terms])[own]
         self._linked = ((own[:, None] == own) & correlated) | np.eye(len(own), dtype=bool)
+        if not curve:
+            self._check_columns()
+
+    def _check_columns(self) -> None:
+        """Refuse an effect that is written twice, or whose column is explained by those that it is correlated with."""
+        z, names = self.grouping.columns(), self.effect_names
+        z = z / np.maximum(np.linalg.norm(z, axis=1, keepdims=True), np.finfo(float).tiny)
+        if len(set(names)) < len(names) or np.linalg.eigvalsh(z @ z.T * self._linked)[0] < _DEPENDENT:
+            raise DataError(
+                f"the columns of the random effects {listing(names)} are collinear. Every random term has an "
+                "intercept unless it starts with '0 +'. Drop the effect that repeats the others."
+            )
 
     def _read(self, inputs: FormulaInputs, options: dict[str, Any], terms: list[str]) -> None:
         """Make the pooled model and the grouping, on the rows that are complete for both."""
@@ -121,13 +134,7 @@ class MixedModel:
     def _linear_effects(self) -> tuple[Predictor, list[list[str]]]:
         if not self.pooled.problem.mean.linear:
             raise InputError("random terms add to a linear predictor, so its link must be fixed. Give bound= a number.")
-        design, z = self.grouping.sample.reader.design, self.grouping.columns()
-        lengths = np.linalg.norm(z, axis=1, keepdims=True)
-        if not lengths.all() or np.linalg.eigvalsh((z / lengths) @ (z / lengths).T)[0] < _DEPENDENT:
-            raise DataError(
-                f"the columns of the random effects {listing(design.names)} are collinear. Every random term has an "
-                "intercept unless it starts with '0 +'. Drop the effect that repeats the others."
-            )
+        design = self.grouping.sample.reader.design
         return LinearPredictor(), [
             [name for at in block.values() for name in design.names[at]] for block in design.terms
         ]

@@ -30,14 +30,14 @@ class _EffectsFormula:
     scope: Mapping[str, Any]
 
     def resolve(self, columns: Collection[str]) -> tuple[Factor, Design]:
-        blocks = []
+        blocks, own = [], [name for name in columns if name != _NO_RESPONSE]
         factors: dict[str, Factor] = {}
         for text in self.texts:
             _, terms, codes = parse_terms(f"~ {text}")
             if not terms:
                 raise FormulaError(f"the random term with {text!r} has no effects. Write (1 | g) for an intercept.")
             blocks.append(terms)
-            factors |= Design.from_terms(terms, codes, columns, self.scope).factors
+            factors |= Design.from_terms(terms, codes, own, self.scope).factors
         return Factor(_NO_RESPONSE, _NO_RESPONSE, columns, {}, numeric=True), Design(blocks, factors)
 
 
@@ -86,9 +86,11 @@ class Grouping:
         """Return the code of each new row's group; -1 if it is absent or was not fitted."""
         if self.name not in frame.names:
             return np.full(len(frame), -1)
-        values = pd.Index(np.asarray(frame.read([self.name])[self.name].values))
-        codes = self.labels.get_indexer(values)
-        unseen = values[codes < 0].unique()
+        column = frame.read([self.name])[self.name]
+        values = pd.Index(np.asarray(column.values))
+        present = np.ones(len(values), bool) if column.missing is None else ~column.missing
+        codes = np.where(present, self.labels.get_indexer(values), -1)
+        unseen = values[present & (codes < 0)].unique()
         disguised = unseen[unseen.astype(str).isin(self.labels.astype(str))]
         if len(disguised):
             raise DataError(

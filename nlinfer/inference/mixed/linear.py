@@ -215,10 +215,14 @@ def _start(problem: MixedProblem, rows: Reduction, pooled: Estimate) -> tuple[St
     """Guess the scale from what the effects cannot explain, and their covariance by a few EM steps."""
     total, nuisance = np.sum(rows.between[:, -1] ** 2) + rows.within_products[-1, -1], problem.law.start
     exact = (ROUNDING_MARGIN * pooled.rounding[0]) ** 2
+    x, y = rows.within[:-1][np.diag(rows.within_products)[:-1] > _DEPENDENT**2], rows.within[-1]
+    slopes, _, rank, _ = np.linalg.lstsq(x @ x.T, x @ y, rcond=_DEPENDENT)
+    if len(rows.basis) - rank >= rows.spanned.sum():
+        raise DataError(
+            "the other terms already fit every group separately, so nothing is left for its random effects. Drop "
+            "either those terms, or the effects."
+        )
     if problem.law.scaled:
-        varying = np.diag(rows.within_products)[:-1] > _DEPENDENT**2
-        x, y = rows.within[:-1][varying], rows.within[-1]
-        slopes, _, rank, _ = np.linalg.lstsq(x @ x.T, x @ y, rcond=_DEPENDENT)
         left, df = np.sum((y - slopes @ x) ** 2), rows.within_df - rank
         if total <= exact or (df > 0 and left <= exact + _DEPENDENT**2 * total):
             raise DataError(

@@ -21,6 +21,7 @@ from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.mixed import rules, search
 from nlinfer.inference.mixed.estimate import MixedEstimate, MixedProblem, single_rows
 from nlinfer.inference.mixed.linear import Reduction, check_identified
+from nlinfer.inference.mixed.predictors import effect_key
 from nlinfer.inference.mixed.quadrature import Parameters
 from nlinfer.inference.mixed.structure import Structure, unit_covariance
 
@@ -38,6 +39,8 @@ _LIKELIHOOD_ERROR, _ESTIMATE_ERROR = 0.05, 0.01
 _FEW_GROUPS = 200
 #: No start scatters a linear predictor by more than this. Wider nodes would only meet the flat ends of a link.
 _WIDEST_START = 1.0
+#: Effects that scatter a log-odds or a log rate by more than this leave next to no row off the ends of the link.
+_WIDEST_FIT = 30.0
 
 
 @dataclass(frozen=True)
@@ -212,6 +215,15 @@ def _first_search(likelihood: IntegratedLikelihood) -> search.Search:
     return search.Search(point, search.positive(block_diag(information, rest @ rest.T + np.eye(len(rest)))))
 
 
+def _unbounded(problem: MixedProblem, parameters: Parameters) -> bool:
+    """Whether the effects have run off along a ridge, as they do when outcomes are separated within every group."""
+    family = problem.law.family
+    if not (problem.pooled.mean.linear and family.support.bounded and family.receding):
+        return False
+    z = np.array([problem.block.extras[effect_key(j)] for j in range(len(problem.linked))])
+    return bool(np.median(np.linalg.norm(parameters.factor.T @ z, axis=0)) > _WIDEST_FIT)
+
+
 def _descend(likelihood: IntegratedLikelihood, found: search.Search, limit: int) -> search.Search:
     """Descend on one rule. On the first, go on while any group of a curve turns out to have a higher mode."""
     problem = likelihood.problem
@@ -257,6 +269,7 @@ def fit_integrated(
     free = fine.free(point) | (np.arange(len(point.values)) < coordinates.entries.stop)
     root = np.zeros((free.sum(), len(free)))
     root[:, free] = search.inverse_root(hessian[np.ix_(free, free)])
+    settled = search.newton_step(fine, point, hessian)[1] <= max(_ESTIMATE_ERROR, tolerance)
     eta = pooled.problem.mean.value(pooled.params, problem.block)[0]
     return IntegratedEstimate(
         problem,
@@ -264,7 +277,7 @@ def fit_integrated(
         parameters,
         llf=-point.loss - problem.law.remainder(problem.block, eta),
         reml=False,
-        converged=search.newton_step(fine, point, hessian)[1] <= max(_ESTIMATE_ERROR, tolerance),
+        converged=settled and not _unbounded(problem, parameters),
         iterations=found.iterations,
         method=fine.rule.name,
         values=point.values,

@@ -57,6 +57,11 @@ class Predictor(ABC):
         return eta, np.concatenate(parts), np.array(in_effects)
 
 
+def _copies(block: Block, effects: Array) -> int:
+    """Return how many values of its effects each group has."""
+    return effects.shape[-1] // block.y.shape[-1] if block.y.size else 1
+
+
 def effect_key(index: int) -> str:
     """Name an effect's column among a block's extras."""
     return f"effect {index}"
@@ -71,8 +76,8 @@ class LinearPredictor(Predictor):
     """``x b + z u`` plus any offset. The columns z are among the block's extras."""
 
     def evaluate(self, params: Array, block: Block, effects: Array, in_typical: bool = False) -> Predicted:
-        copies = effects.shape[-1] // block.y.shape[-1]
-        typical = (params @ block.x.reshape(len(params), -1)).reshape(block.y.shape)
+        copies = _copies(block, effects)
+        typical = (params @ block.x.reshape(len(params), block.y.size)).reshape(block.y.shape)
         eta = tile(typical if block.offset is None else typical + block.offset, copies)
         columns = [tile(block.extras[effect_key(j)], copies) for j in range(len(effects))]
         for column, effect in zip(columns, effects, strict=True):
@@ -125,7 +130,7 @@ class CurvePredictor(Predictor):
         return eta.T, jacobian.transpose(1, 2, 0)
 
     def evaluate(self, params: Array, block: Block, effects: Array, in_typical: bool = False) -> Predicted:
-        curve, copies = self.mean.curve, effects.shape[-1] // block.y.shape[-1]
+        curve, copies = self.mean.curve, _copies(block, effects)
         values = [tile(value, copies) for value in self.typical_values(params, block.x)]
         factors = {}
         for j, by_factor, effect in zip(self.varying, self.by_factor, effects, strict=True):

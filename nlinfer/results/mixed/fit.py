@@ -122,8 +122,9 @@ class MixedFit:
         found: list[tuple[str, type[Warning]]] = []
         if not self.estimate.converged:
             message = (
-                f"The fit did not converge in {self.estimate.iterations} iterations, so do not rely on it. Use fewer "
-                "effects, or independent ones with '||', or raise maxiter."
+                f"The fit did not converge in {self.estimate.iterations} iterations, so do not rely on it. A variance "
+                "that grows without end shows outcomes that are separated within groups. Otherwise use fewer effects, "
+                "or independent ones with '||', or raise maxiter."
             )
             found.append((message, ConvergenceWarning))
         if self.estimate.integration_error > max(1, self.estimate.problem.count * _GRAVE_ERROR):
