@@ -127,7 +127,7 @@ class MixedModel:
         self.grouping = Grouping(self.group_name, terms, inputs.scope, frame, wanted, options.get("missing", "drop"))
         if self.grouping.sample.dropped:
             dropped = model.sample.dropped + self.grouping.sample.dropped
-            self.pooled = type(model).__new__(type(model))
+            self.pooled = object.__new__(type(model))
             self.pooled._create(inputs, {**options, "subset": used_rows(self.grouping.sample, len(frame))})
             self.pooled.sample.dropped = dropped
 

@@ -163,6 +163,11 @@ class MixedEstimate(ABC):
         problem = replace(plain.problem, loss=family, rows=self.problem.pooled.rows)
         return replace(plain, problem=problem, informative=problem.rows)
 
+    def typical_in(self, clusters: Array) -> Estimate:
+        """Return `typical` on rows that carry these clusters, as the estimate behind a covariance does."""
+        rows = LocalRows(self.problem.block._replace(clusters=clusters))
+        return replace(self.typical, problem=replace(self.typical.problem, rows=rows), informative=rows)
+
     def influence(self, clusters: Array) -> Array:
         """Return each cluster's pull on the `values`, whose Gram matrix is their plain sandwich."""
         of_group = np.zeros(self.problem.count, int)

@@ -169,7 +169,7 @@ class LinearEstimate(MixedEstimate):
         estimate = identify(Problem(Linear(pooled.mean.size), Gaussian(), rows, pooled.bounds), self.solution())
         classical = self.scale * np.eye(pooled.mean.size)[None]
         if not kind.trusts_law:
-            return replace(kind.of(estimate), estimate=self.typical, bread=classical)
+            return replace(kind.of(estimate), estimate=self.typical_in(clusters), bread=classical)
         live = self.basis.any(0)
         mapping = np.zeros(self.basis.shape)
         mapping[:, live] = np.linalg.solve(estimate.whitener[0][np.ix_(live, live)].T, self.basis[:, live].T).T
@@ -177,7 +177,7 @@ class LinearEstimate(MixedEstimate):
         return FitCovariance(
             *(estimate.whitener, estimate.null, estimate.aliased, classical),
             FixedFreedom(np.inf) if kind.use_t is False else freedom,
-            estimate=self.typical,
+            estimate=self.typical_in(clusters),
             kind=kind,
             description="classical, by generalised least squares",
             bread=classical,

@@ -163,7 +163,9 @@ class IntegratedEstimate(MixedEstimate):
                 blind /= blind[0].trace()
         df = df if kind.use_t is None else count - 1 if kind.use_t else np.inf
         parts = whitener[None], plain.null, plain.aliased, whitened[None], FixedFreedom(df), blind
-        return FitCovariance(*parts, estimate=self.typical, kind=kind, description=description, bread=bread)
+        return FitCovariance(
+            *parts, estimate=self.typical_in(clusters), kind=kind, description=description, bread=bread
+        )
 
 
 def _coordinates(problem: MixedProblem, pooled: Estimate) -> Coordinates:

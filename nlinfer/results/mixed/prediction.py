@@ -8,19 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.rows import Block
+from nlinfer.core.rows import Block, row_weights
 from nlinfer.data.frame import Data, PerRow, is_dask
-from nlinfer.errors import InputError, check_choice
+from nlinfer.errors import EstimationWarning, InputError, check_choice, warn
 from nlinfer.inference.mixed import prediction
 from nlinfer.inference.mixed.predictors import with_effect_columns
 from nlinfer.inference.prediction import mean_band
 from nlinfer.results.mixed.fit import MixedFit
-from nlinfer.results.prediction import Bands
+from nlinfer.results.prediction import Bands, check_replicates
 from nlinfer.samples.new_rows import NewRows, new_frame
 from nlinfer.samples.roles import column_key
-
-#: The per-row arguments that give a row's variance.
-_PRECISIONS = ("weights", "sigma")
 
 
 class GroupedRows(NamedTuple):
@@ -43,10 +40,7 @@ class GroupedRows(NamedTuple):
         complete = slice(None) if new.positions is None else new.positions
         codes = (grouping.codes if frame is None else grouping.codes_of(frame))[complete]
         block = with_effect_columns(new.rows.whole(), grouping.columns(frame)[:, complete])
-        if any(
-            role in per_row and role in sample.sources and column_key(role) not in new.table.columns
-            for role in _PRECISIONS
-        ):
+        if "sigma" in per_row and column_key("sigma") not in new.table.columns:
             block = block._replace(weights=np.full(len(codes), np.nan))  # a new row's own scatter is then unknown
         return cls(new, block, codes if group == "own" else np.full(len(codes), -1))
 
@@ -75,9 +69,10 @@ class MixedPrediction(Bands):
 
     @np.errstate(all="ignore")
     def band(self, alpha: float = 0.05, replicates: float = 1) -> Array:
-        if not (
-            replicates == np.inf
-            or (isinstance(replicates, int | float | np.number) and replicates % 1 == 0 < replicates)
-        ):
-            raise InputError(f"replicates must be a positive whole number, or numpy.inf; got {replicates!r}.")
+        check_replicates(replicates)
+        if np.isfinite(replicates):
+            if replicates % 1:
+                raise InputError(f"with random effects, replicates must be a whole number; got {replicates!r}.")
+            if "sigma" in self._fit.model.pooled.sample.sources and np.isnan(row_weights(self._rows.block)).any():
+                warn("Limits for a new observation need its sigma, and are NaN. Pass sigma=.", EstimationWarning)
         return self._limits(alpha, replicates)
