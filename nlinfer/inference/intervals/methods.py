@@ -21,6 +21,7 @@ from nlinfer.errors import DataError
 from nlinfer.families.gaussian import Gaussian
 from nlinfer.families.quantile import Quantile
 from nlinfer.inference.covariance.base import FitCovariance
+from nlinfer.inference.covariance.change_points import with_change_point_ends
 from nlinfer.inference.estimate import batch_size
 from nlinfer.inference.hypotheses.flatness import constant_fit
 from nlinfer.inference.intervals.ellipsoid import Standardized
@@ -192,7 +193,8 @@ class ProfileIntervals(Delta):
     def _ends(self, covariance: FitCovariance, derived: Quantities | None, alpha: float) -> Array | None:
         estimate, size = covariance.estimate, covariance.estimate.problem.mean.size
         parameters = Quantities.from_matrix(np.eye(size))
-        if not self.takes_batches(estimate.problem):
+        extreme = len(estimate.params) == 1 and estimate.problem.extreme_units(estimate.params) is not None
+        if extreme or not self.takes_batches(estimate.problem):
             return _one_at_a_time(covariance, derived or parameters, alpha)
         # The parameters' own searches visit parts of the region that a derived quantity's may not find.
         quantities = parameters if derived is None else Quantities.join([parameters, derived])
@@ -205,6 +207,7 @@ class ProfileIntervals(Delta):
         # Of a quantity that has no estimate, an interval that excludes nothing says nothing.
         unbounded = (np.isinf(ends) | (ends == 0)).all(-1)
         ends[unbounded & ~covariance.determines(jacobian)] = np.nan
+        ends = with_change_point_ends(covariance, ends, alpha)
         return ends if derived is None else ends[:, size:]
 
 
