@@ -183,6 +183,14 @@ LAWS = {
         lambda d: nlinfer.nls("np.maximum(y, 0) ~ a + b * x", d, random="a | g", censored=d.y < 0),
         lambda d, eta, scale, sd: np.where(d.y < 0, stats.norm.logcdf(0, eta, sd), stats.norm.logpdf(d.y, eta, sd)),
     ),
+    "known": (
+        lambda d: nlinfer.ols("y ~ x + (1 | g)", d, sigma="w / 2"),
+        lambda d, eta, scale: stats.norm.logpdf(d.y, eta, d.w / 2),
+    ),
+    "levels": (
+        lambda d: nlinfer.nls("y ~ a + b * x", d, random="a | g", variance="~ arm"),
+        lambda d, eta, scale, first, second: stats.norm.logpdf(d.y, eta, np.where(d.arm == "a", first, second)),
+    ),
     "power": (lambda d: nlinfer.nls("size ~ exp(a + b * x)", d, random="a | g", variance="power"), power_density),
 }
 
@@ -256,6 +264,18 @@ def test_a_written_curve_takes_its_likeliest_labelling(oral):
     res = nlinfer.nls(curve, nlinfer.datasets.load("theoph"), random="log(ka) + log(CL) || Subject").fit()
     assert_allclose(res.params[oral.params.index], oral.params, rtol=0.01)
     assert "Another labelling" in res.notes[0]
+
+
+def test_differential_equations_give_the_fit_of_their_solution(oral):
+    system = {
+        "ode": {"gut": "-ka * gut", "body": "ka * gut - CL / V * body"},
+        "initial": {"gut": "Dose"},
+        "time": "Time",
+    }
+    data = nlinfer.datasets.load("theoph")
+    res = nlinfer.nls("conc ~ body / V", data, random="log(ka) + log(CL) || Subject", **system).fit()
+    assert_allclose(res.llf, oral.llf, atol=0.01)
+    assert_allclose(res.fittedvalues, oral.fittedvalues, atol=0.01)
 
 
 def test_each_group_finds_its_own_narrow_peak():
@@ -387,6 +407,7 @@ def test_what_is_not_determined_is_nan_with_a_warning(data):
         (lambda d: nlinfer.kernel_ridge("y ~ x + (1 | g)", d), "kernel"),
         (lambda d: nlinfer.ols("y ~ C(g) + (1 | g)", d).fit(), "every group separately"),
         (lambda d: nlinfer.nls("y ~ a + b * x + (1 | g)", d), "random="),
+        (lambda d: nlinfer.nls("y ~ a + where(x > c, b, 0)", d, random="a | g").fit(), "jump"),
         (lambda d: nlinfer.quantreg("y ~ x + (1 | g)", d), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="a | g", loss="lad"), "quantile"),
         (lambda d: nlinfer.nls("y ~ a + b * x", d, random="c | g"), "no parameter named 'c'"),

@@ -23,6 +23,7 @@ from nlinfer.models.inputs import FormulaInputs
 from nlinfer.results.mixed.options import MixedCovarianceOptions, NotForMixedError
 from nlinfer.results.mixed.results import MixedResults
 from nlinfer.samples.grouping import Grouping, used_rows
+from nlinfer.solvers.change_points import scan, suspects
 
 #: Keywords that cannot go with random effects, and why.
 _REFUSED = {
@@ -180,6 +181,11 @@ class MixedModel:
             raise DataError(
                 f"log() in random= needs a positive parameter, and without effects the best {listing(names[negative])} "
                 "is not. Let it vary additively, by leaving out log()."
+            )
+        if jumps := [names[j] for j in suspects(problem.mean) if scan(estimate.problem, estimate.params, j)]:
+            raise InputError(
+                f"{listing(jumps)} moves a jump of the curve, so the likelihood is not smooth, as random effects need. "
+                "Hold it with fixed=, or round the jump off with expit()."
             )
         if estimate.separating.any():
             raise DataError(

@@ -13,6 +13,7 @@ from nlinfer.families.gaussian import Gaussian
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.mixed.laws import KnownLaw, Law, NormalLaw, ScaledLaw
 from nlinfer.inference.mixed.learned_laws import ExcessLaw, LatentLaw, LevelLaw, VaryingLaw
+from nlinfer.solvers.level_variance import LevelVariance
 from nlinfer.solvers.variance_function import VarianceFunction
 
 #: An excess starts by adding at least this fraction to the variance of an average count.
@@ -40,7 +41,7 @@ def law_of(pooled: Estimate) -> Law:
     family, learned = pooled.family, pooled.nuisance
     if learned is not None and isinstance(learned.rule, VarianceFunction):
         return _varying_law(pooled, learned.rule, learned.state[0])
-    if learned is not None and family.quadratic and hasattr(learned.rule, "levels"):
+    if learned is not None and isinstance(learned.rule, LevelVariance):
         return LevelLaw(family, np.log(learned.state[0]), learned.rule)
     if learned is not None and isinstance(family, TwoPartFamily):
         if not family.support.bounded:
