@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -106,17 +106,30 @@ def _code(terms: tuple[tuple[_Shape, ...], ...]) -> tuple[list[str], dict[str, s
 
 @dataclass(frozen=True)
 class Coded:
-    """A design matrix, ``(k, n)``, whose factors stay as codes until ``coded[..., rows]`` needs their columns."""
+    """A design matrix, ``(k, n)``, whose factors stay as codes until ``coded[..., rows]`` needs their columns.
+
+    Its `extras` are values for each row that the mean reads but that are no columns. They become a block's extras.
+    """
 
     values: dict[str, Array]
     subterms: list[Subterm]
     shape: tuple[int, int]
+    extras: Mapping[str, Array] = field(default_factory=dict)
     ndim = 2
 
     def take(self, positions: Array) -> Coded:
         """Select rows, and keep them coded."""
         values = {label: select(part, positions) for label, part in self.values.items()}
         return Coded(values, self.subterms, (self.shape[0], len(positions)))
+
+    def around(self, column: int) -> tuple[Array, Array, Coded]:
+        """Return the codes and contrasts of the factor that starts at `column`, and the rest but for an intercept."""
+        widths = [math.prod(len(self.values[label] if c is None else c) for label, c in own) for own in self.subterms]
+        at = next(i for i, width in enumerate(widths) if width and sum(widths[:i]) == column)
+        ((label, contrasts),) = self.subterms[at]
+        rest = [i for i, subterm in enumerate(self.subterms) if subterm and i != at]
+        others = Coded(self.values, [self.subterms[i] for i in rest], (sum(widths[i] for i in rest), self.shape[1]))
+        return self.values[label].astype(np.intp), np.asarray(contrasts), others
 
     def __getitem__(self, key: tuple[Any, slice | Array]) -> Array:
         rows = key[1]
@@ -185,9 +198,14 @@ class Design:
         return cls([terms], {label: Factor(label, codes[label], columns, scope) for label in labels})
 
     @property
+    def variables(self) -> list[str]:
+        """The columns of data that its own columns are made from."""
+        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+
+    @property
     def inputs(self) -> list[str]:
         """The columns of data that it reads."""
-        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.inputs))
+        return self.variables
 
     def needs(self, name: str) -> bool:
         """Whether new rows must have one of the `inputs`."""
