@@ -5,11 +5,13 @@ from nlinfer.models.counts import Logit, Poisson, logit, poisson
 from nlinfer.models.glm import GLM, NegativeBinomial, Probit, glm, negbin, probit
 from nlinfer.models.kernel import SVR, KernelRidge, kernel_ridge, svr
 from nlinfer.models.linear import OLS, OLSSqrt, ols, ols_sqrt
+from nlinfer.models.mixed import MixedModel
 from nlinfer.models.nls import NLS, nls
 from nlinfer.models.quantile import LAD, QuantReg, lad, quantreg
 from nlinfer.models.weighted import RLM, WLS, rlm, wls
 from nlinfer.report.table import table
 from nlinfer.results.comparison import anova
+from nlinfer.results.mixed.results import MixedResults
 from nlinfer.results.parametric import Results
 
 __version__ = "0.2.0.dev0"
@@ -25,6 +27,8 @@ __all__ = [
     "WLS",
     "KernelRidge",
     "Logit",
+    "MixedModel",
+    "MixedResults",
     "NegativeBinomial",
     "OLSSqrt",
     "Poisson",

@@ -58,3 +58,7 @@ EXACT_RANK_LEVELS = 2000
 EXACT_LEVERAGE_ENTRIES = 2**18
 #: A factor with this many dummies, in a design with this many entries, is absorbed while the model is fitted.
 WIDE_LEVELS, WIDE_ENTRIES = 16, 2**18
+
+#: With random effects: the most rows in one stack of groups, and the most rows times nodes evaluated at once.
+STACK_ROWS = 2**15
+NODE_ENTRIES = 2**15

@@ -11,6 +11,7 @@ from nlinfer.data.frame import Data, is_dask
 from nlinfer.errors import InputError, check_choice
 from nlinfer.families.support import REAL, Support
 from nlinfer.models.inputs import ArrayInputs, FormulaInputs, Inputs, RowOptions, caller_scope
+from nlinfer.models.mixed import with_random_effects
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Specification
 
@@ -30,6 +31,8 @@ class BaseModel(ABC):
     """
 
     title: ClassVar[str]
+    #: Whether its random effects come as ``random=``, and not as terms of its formula.
+    takes_random: ClassVar[bool] = False
     #: The per-row arguments that it takes.
     roles: ClassVar[tuple[str, ...]] = ("weights", "freq_weights", "subset")
 
@@ -66,8 +69,10 @@ class BaseModel(ABC):
             raise InputError(
                 f"the formula must be text, such as 'y ~ x'; for arrays, call {cls.__name__}(endog, exog)."
             )
-        model = cls.__new__(cls)
-        model._create(FormulaInputs(formula, caller_scope(), data), options)
+        model, inputs = cls.__new__(cls), FormulaInputs(formula, caller_scope(), data)
+        if mixed := with_random_effects(model, inputs, options):
+            return mixed  # type: ignore[return-value]
+        model._create(inputs, options)
         return model
 
     def _create(self, inputs: Inputs, options: dict[str, Any]) -> None:

@@ -112,6 +112,7 @@ class NLS(Model):
     title = "Nonlinear Regression"
     roles = ("trials", "sigma", "censored", *Model.roles)
     convex = False
+    takes_random = True
 
     def __init__(
         self,
@@ -397,6 +398,7 @@ def nls(
     ode: Mapping[str, str] | None = None,
     time: str | None = None,
     initial: Mapping[str, str | float] | None = None,
+    random: str | None = None,
     trials: PerRow = None,
     censored: PerRow = None,
     weights: PerRow = None,
@@ -436,6 +438,9 @@ def nls(
         The column that those are derivatives in. Other columns are constants of their row's trajectory.
     initial : dict, optional
         The states at time 0, in numbers, columns and parameters. By default zero.
+    random : str, optional
+        The parameters that vary between groups, as in ``"a + log(k) | subject"``, with ``||`` if they are independent.
+        The model is then a `MixedModel`.
     trials : str, Series or array, optional
         For the "binomial" loss, the number of trials behind each row's successes.
     censored : str, Series or array, optional
@@ -478,6 +483,7 @@ def nls(
         ode=ode,
         time=time,
         initial=initial,
+        random=random,
         trials=trials,
         censored=censored,
         weights=weights,

@@ -143,6 +143,8 @@ def _statistics(fits: list[Tabulated], stats: Sequence[str] | None, rows: Mappin
         labels = dict.fromkeys(label for texts in found for label in texts)
         lines += [[label, *(texts.get(label, "") for texts in found)] for label in labels]
     lines += panel_rows(fits) if stats is None else []
+    own = [getattr(fit, "_table_rows", {}) for fit in fits]  # such as the standard deviations of random effects
+    rows = {**{label: [found.get(label) for found in own] for some in own for label in some}, **rows}
     for label, cells in rows.items():
         cells = [cells(fit) for fit in fits] if callable(cells) else _each(repr(label), cells, len(fits))
         lines.append([str(label), *("" if cell is None else numbers.fact(cell) for cell in cells)])

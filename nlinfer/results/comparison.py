@@ -8,6 +8,7 @@ import pandas as pd
 from nlinfer.errors import InputError
 from nlinfer.inference.hypotheses.nesting import same_rows
 from nlinfer.report.summary import measure
+from nlinfer.results.mixed.results import MixedResults, compare_mixed
 from nlinfer.results.parametric import Results
 from nlinfer.results.ratio_tests import NotNestedError
 
@@ -60,6 +61,8 @@ def anova(*fits: Results) -> pd.DataFrame:
     >>> nlinfer.anova(nlinfer.ols("Volume ~ Girth", data).fit(), res).pvalue.round(3).tolist()
     [nan, 0.035]
     """
+    if any(isinstance(fit, MixedResults) for fit in fits):
+        return compare_mixed(fits)
     if not fits or not all(isinstance(fit, Results) for fit in fits):
         raise InputError("anova takes fitted parametric models, as in anova(small.fit(), large.fit()).")
     for number, fit in enumerate(fits):
