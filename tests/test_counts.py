@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import nlinfer
 
@@ -100,3 +101,27 @@ def test_each_group_is_floored_or_not_as_if_alone(frame):
     assert np.isinf(fits.df_inference.x).tolist() == [True, False, False]
     for group, rows in frame.groupby("g"):
         assert_allclose(fits.to_frame().loc[group], nlinfer.logit("ok ~ x", rows).fit().to_frame(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negbin"])
+def test_limits_of_a_rate_take_its_weights_as_totals(family):
+    totals = np.tile([400, 2000], 300)
+    law = stats.binom(totals, 0.3) if family == "binomial" else stats.poisson(totals * 0.05)
+    data = pd.DataFrame({"total": totals, "rate": law.rvs(random_state=np.random.default_rng(0)) / totals})
+    res = nlinfer.glm("rate ~ 1", data, family, weights="total").fit(cov_type="nonrobust")
+    ends = res.get_prediction(data[:2]).conf_int(obs=True).to_numpy()
+    assert_allclose(ends * totals[:2, None], law.ppf([[0.025], [0.975]]).T[:2], atol=3)
+    assert_allclose(ends, np.quantile(res.simulate(reps=2000, seed=0)[:2], [0.025, 0.975], axis=1).T, atol=0.006)
+    with pytest.raises(nlinfer.errors.InputError, match="not whole numbers"):
+        res.zero_counts()
+
+
+def test_limits_of_a_whole_response_stay_whole_under_case_weights():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.poisson(4, 2000), "hits": rng.binomial(49, 0.3, 2000), "n": 49, "w": 3.0})
+    counts = nlinfer.poisson("y ~ 1", data, weights="w").fit(cov_type="nonrobust")
+    assert_allclose(counts.get_prediction(data[:1]).conf_int(obs=True).iloc[0], stats.poisson(4).interval(0.95))
+    hits = nlinfer.logit("hits ~ 1", data, trials="n", weights="w").fit(cov_type="nonrobust")
+    ends = hits.get_prediction(data[:1]).conf_int(obs=True).iloc[0]
+    assert_allclose(49 * ends, stats.binom(49, 0.3).interval(0.95), atol=1.01)
+    assert hits.zero_counts().observed == 0

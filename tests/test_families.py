@@ -1,17 +1,20 @@
 """One contract for every family, the package's own and those written outside it."""
 
+import pickle
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import nlinfer
 from nlinfer import families
 from nlinfer.core.rows import Block
-from nlinfer.errors import DataError, EstimationWarning, MissingMethodError
+from nlinfer.errors import DataError, EstimationWarning, InputError, MissingMethodError
 from nlinfer.families.gaussian import SqrtGaussian
 from nlinfer.families.links import SignedSqrt
 
@@ -255,3 +258,133 @@ def test_criteria_count_nuisance_parameters():
     assert np.mean(preferred) < 0.35  # a chi-square on one df exceeds 2 with a chance of 16%
     assert list(power.nuisance.index) == ["power"]
     assert_allclose([power.aic, power.bic, power.aicc] + 2 * np.array(power.llf), [6, 3 * np.log(60), 8 * 60 / 55])
+
+
+# ---- Families from outside the package
+
+TREES = nlinfer.datasets.load("trees")
+
+
+@dataclass(frozen=True)
+class Tweedie(families.ExponentialFamily):
+    p: float = 1.5
+
+    support = families.Support(0, np.inf)
+
+    def variance(self, mean):
+        return mean**self.p
+
+    def deviance(self, y, mean):
+        a, b = 1 - self.p, 2 - self.p
+        return 2 * (y**b / (a * b) - y * mean**a / a + mean**b / b)
+
+
+class Expectile(families.Family):
+    def derivatives(self, block, eta):
+        error = eta - block.y
+        weight = np.where(error < 0, 0.8, 0.2)
+        return families.Derivatives(weight * error**2 / 2, weight * error, weight)
+
+
+class OwnPoisson(families.ExponentialFamily):
+    support = families.COUNTS
+    dispersion = families.FixedDispersion()
+
+    def variance(self, mean):
+        return mean
+
+    def deviance(self, y, mean):
+        return 2 * (special.xlogy(y, y / mean) - y + mean)
+
+    def distribution(self, mean, dispersion):
+        return stats.poisson(mean)
+
+
+@pytest.mark.parametrize("p", [1.1, 1.9])
+def test_a_setting_survives_a_change_of_link(p):
+    theirs = smf.glm("Volume ~ Girth", TREES, family=sm.families.Tweedie(var_power=p)).fit(tol=1e-13)
+    assert_allclose(nlinfer.glm("Volume ~ Girth", TREES, Tweedie(p), link="log").fit().params, theirs.params, 1e-6)
+    assert Tweedie(p) != Tweedie()
+
+
+def test_a_setting_outside_the_fields_is_refused():
+    with pytest.raises(InputError, match=r"Own writes its own __init__.*@dataclass\(frozen=True\)"):
+
+        class Own(QuasiGamma):
+            def __init__(self, p):
+                self.p = p
+
+    @dataclass(frozen=True, slots=True)
+    class Slotted(QuasiGamma):
+        p: float
+
+    assert Slotted(1.1).p == 1.1
+
+
+def test_a_link_is_applied_or_refused():
+    with pytest.raises(InputError, match="Expectile takes no link"):
+        nlinfer.glm("Volume ~ Girth", TREES, Expectile(), link="log")
+    with pytest.raises(InputError, match="Expectile takes no link"):
+        nlinfer.nls("Volume ~ a + b * Girth", TREES, loss=Expectile(link=families.Log()))
+    with pytest.raises(InputError, match="must be an object"):
+        nlinfer.glm("Volume ~ Girth", TREES, Tweedie(link="log"))
+
+    class Linked(Expectile):
+        applies_link = True
+
+        def derivatives(self, block, eta):
+            mean, slope = self.link.mean_and_slope(eta)
+            value, gradient, information, _ = super().derivatives(block, mean)
+            return families.Derivatives(value, gradient * slope, information * slope**2)
+
+    res = nlinfer.glm("Volume ~ 1", TREES, Linked(), link="log").fit()
+    assert_allclose(res.fittedvalues, stats.expectile(TREES.Volume, 0.8), rtol=1e-6)
+
+
+def test_the_wild_bootstrap_of_an_asymmetric_loss_is_centred():
+    y = np.random.default_rng(0).exponential(size=500)
+    centre = stats.expectile(y, 0.8)
+    weight = np.where(y > centre, 0.8, 0.2)
+    error = np.linalg.norm(weight * (y - centre)) / weight.sum()
+    draws = nlinfer.glm("y ~ 1", {"y": y}, Expectile()).fit().bootstrap(2000, kind="wild", seed=0)
+    assert_allclose(
+        draws.conf_int(method="percentile").iloc[0], centre + error * np.array([-1.96, 1.96]), atol=error / 4
+    )
+
+
+def test_weights_reach_the_likelihood_of_a_count_family():
+    data = draw("poisson log", 40).assign(w=np.arange(40) % 4 + 1)
+    res = nlinfer.glm("y ~ x", data, OwnPoisson(), link="log", weights="w").fit()
+    assert_allclose(res.llf, smf.glm("y ~ x", data, family=sm.families.Poisson(), freq_weights=data.w).fit().llf)
+    with pytest.raises(MissingMethodError, match="ignores its dispersion"):
+        res.simulate()
+    plain = nlinfer.glm("y ~ x", data, OwnPoisson(), link="log").fit()
+    assert plain.simulate().notna().all(axis=None)
+    with pytest.raises(MissingMethodError, match="ignores its dispersion"):
+        plain.get_prediction().band(replicates=4)
+
+
+@pytest.mark.parametrize(("factor", "shift", "message"), [(0.5, 0, "slope is 0.5 times"), (1, 2, "is 2, not 0")])
+def test_a_deviance_must_match_the_variance(factor, shift, message):
+    class Wrong(QuasiGamma):
+        def deviance(self, y, mean):
+            return factor * super().deviance(y, mean) + shift
+
+    with pytest.raises(InputError, match=message):
+        nlinfer.nls("Volume ~ a * Girth**b", TREES, loss=Wrong())
+    with pytest.raises(InputError, match=message):
+        nlinfer.glm("Volume ~ Girth", TREES, Wrong())
+
+
+@pytest.mark.parametrize("name", ["gaussian", "poisson", "binomial", "gamma", "inverse gaussian", "negbin given"])
+def test_the_check_of_a_deviance_passes_every_true_one(name):
+    CONTRACT[name][0]._check_deviance()
+
+
+@pytest.mark.filterwarnings("ignore:::statsmodels")
+def test_glm_gives_a_family_without_a_link_its_usual_one():
+    unstated = pickle.loads(pickle.dumps(families.Poisson()))
+    pairs = [(unstated, None), (families.Poisson(link=families.Identity()), sm.families.links.Identity())]
+    for family, link in pairs:
+        theirs = smf.glm("Height ~ Girth", TREES, family=sm.families.Poisson(link)).fit(tol=1e-13)
+        assert_allclose(nlinfer.glm("Height ~ Girth", TREES, family).fit().params, theirs.params, rtol=1e-6)

@@ -1,7 +1,7 @@
 """Families and links. A model is a mean times a family, and a family owns its distribution.
 
-A new family is one class: see "A family of your own" in the manual. To give it a name for ``nls(loss=)``, add it to
-`NAMED`.
+A new family is one class: see "A family of your own" in the manual. To give it a name, add it to `NAMED` for
+``nls(loss=)``, and with its usual link to `lookup.FAMILIES` for ``glm(family=)``.
 """
 
 from nlinfer.core.loss import Derivatives

@@ -13,7 +13,7 @@ from nlinfer.core.distributions import critical_value
 from nlinfer.core.loss import Loss
 from nlinfer.core.nuisance import Nuisance
 from nlinfer.core.rows import Block
-from nlinfer.errors import MissingMethodError
+from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.families.dispersion import EstimatedDispersion
 from nlinfer.families.links import Identity, Link
 from nlinfer.families.spread import MeanTrend, SpreadRule
@@ -23,6 +23,8 @@ from nlinfer.families.support import REAL, Support
 Simulator = Callable[[np.random.Generator, int], Array]
 #: Given a generator and a count, returns that many random multipliers or uniforms for each row, alike within a cluster.
 RowDraws = Callable[[np.random.Generator, int], Array]
+#: A count within this fraction of a whole number is one, but for the rounding of a division by its trials.
+_COUNT_ROUNDING = 1e-12
 
 
 class Noise(Protocol):
@@ -66,6 +68,16 @@ class Noise(Protocol):
         """Return the sum, over the fitted rows, of a function of a block and its means."""
 
 
+def is_fractional(noise: Noise) -> bool:
+    """Whether some fitted count is not a whole number. The response is then a rate, and its weights are the totals."""
+    return noise.total(_fractional_rows) > 0
+
+
+def _fractional_rows(block: Block, mean: Array) -> Array:
+    counts = block.y * block.extras.get("trials", 1)
+    return np.abs(counts - np.round(counts)) > _COUNT_ROUNDING * counts
+
+
 class Forecast(NamedTuple):
     """The mean at some new rows, and what else the limits of their responses depend on.
 
@@ -91,6 +103,11 @@ class Forecast(NamedTuple):
     spread: Array | float = 1.0
     spread_df: Array | float = np.inf
 
+    def totals(self, noise: Noise) -> Array:
+        """Return what each new count is divided by: its weight if the response is a rate, and otherwise its trials."""
+        are_totals = (self.weights != self.trials).any() and is_fractional(noise)
+        return self.weights if are_totals else self.trials
+
     def widened_spread(self, alpha: float) -> Array:
         """Return the `spread`, widened as its t interval is beyond a normal one."""
         stretch = critical_value(np.asarray(self.spread_df), alpha) / critical_value(np.array(np.inf), alpha)
@@ -105,12 +122,13 @@ class Forecast(NamedTuple):
 class Family(Loss):
     """The base of the families. Most new ones subclass `ExponentialFamily` instead, and need three short methods.
 
-    A subclass of this one needs `derivatives`. Whatever else it leaves out is refused by name.
+    A subclass of this one needs `derivatives`. Whatever else it leaves out is refused by name. A family is copied and
+    compared by its fields, so one with settings is a ``@dataclass(frozen=True)``, and writes no ``__init__``.
 
     Parameters
     ----------
     link : Link, optional
-        By default the identity, so that a curve is the mean itself.
+        By default the identity, so that a curve is the mean itself; in `nlinfer.glm`, a built-in family's usual link.
 
     Examples
     --------
@@ -118,7 +136,7 @@ class Family(Loss):
     True
     """
 
-    link: Link = field(default=Identity(), kw_only=True)
+    link: Link = field(default=Identity(stated=False), kw_only=True)
 
     support: ClassVar[Support] = REAL
     dispersion: ClassVar[EstimatedDispersion] = EstimatedDispersion()
@@ -131,6 +149,34 @@ class Family(Loss):
     observed_bread: ClassVar[bool] = False
     #: The ``cov_type`` for independent rows when none is named, if it is not the sandwich.
     default_cov_type: ClassVar[str | None] = None
+    #: Whether `derivatives` takes the predictor through the link. If not, the only link is the identity.
+    applies_link: ClassVar[bool] = False
+    #: Whether a fit to `wild_errors` is centred on the estimate. If not, the wild bootstrap flips each row's influence.
+    refits_wild_errors: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        author = next(kind for kind in cls.__mro__ if "__init__" in vars(kind))
+        if "__dataclass_fields__" not in vars(author):
+            raise InputError(
+                f"{author.__name__} writes its own __init__, but a family is copied and compared by its fields, so "
+                f"what that sets would be lost. Remove it, put @dataclass(frozen=True) on {cls.__name__}, and declare "
+                "each setting as a field, such as 'p: float = 1.5'."
+            )
+
+    def check_definition(self) -> None:
+        """Refuse a family whose parts disagree. A model calls this once, before it reads any data."""
+        name = type(self).__name__
+        if not isinstance(self.link, Link):
+            raise InputError(
+                f"the link of {name} must be an object, such as nlinfer.families.Log(); got {self.link!r}. "
+                f"A link's name goes to the model, as in glm(..., family={name}(), link='log')."
+            )
+        if not self.applies_link and self.link != Identity():
+            raise InputError(
+                f"{name} takes no link, because its derivatives treat the predictor as the mean. Write the link into "
+                "a curve for nls, or apply self.link.mean_and_slope in derivatives and set applies_link = True."
+            )
 
     @property
     def name(self) -> str:

@@ -120,7 +120,8 @@ class Binomial(ExponentialFamily):
 
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return quantiles of the beta law with a new proportion's two moments, moved to whole successes."""
-        mean, trials = np.clip(forecast.mean, _EDGE, 1 - _EDGE), forecast.trials * forecast.replicates
+        mean = np.clip(forecast.mean, _EDGE, 1 - _EDGE)
+        trials = np.maximum(np.round(forecast.totals(noise)), 1) * forecast.replicates
         dispersion = forecast_dispersion(forecast, noise, alpha)
         correlation = dispersion / trials + forecast.widened_variance(alpha) / self.variance(mean)
         total = 1 / np.minimum(correlation, _MOST_CORRELATION) - 1

@@ -93,6 +93,7 @@ class Censored(TwoPartFamily):
     name = "censored l2"
     parameter = "sigma"
     orthogonal = False
+    refits_wild_errors = True
     dispersion = _CountedDispersion()
     receding = (-1, 1)
     separation = "every value that bears on it is censored, so it is NaN. Merge or drop those rows, or use lr_test."

@@ -63,6 +63,7 @@ class TwoPartFamily(Family):
     parameter: ClassVar[str]
     #: Whether its estimate is asymptotically independent of the mean's, so that their errors can ignore it.
     orthogonal: ClassVar[bool] = True
+    applies_link = True
     floor = -np.inf  # on a resample, the concentrated loss can be negative
 
     @property

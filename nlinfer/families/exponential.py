@@ -17,8 +17,10 @@ from nlinfer.core.distributions import critical_value
 from nlinfer.core.linalg import weigh
 from nlinfer.core.loss import Derivatives, StandIn
 from nlinfer.core.rows import Block, row_weights
+from nlinfer.errors import InputError, MissingMethodError
 from nlinfer.families.base import Family, Forecast, Noise, Simulator
 from nlinfer.families.links import DIFFERENCE_STEP, Identity, Link
+from nlinfer.families.support import Support
 
 #: A start moves each response this fraction of the way to their average, off any end of the support.
 _START_SHRINKAGE = 0.1
@@ -26,6 +28,11 @@ _START_SHRINKAGE = 0.1
 _NODES = 7
 #: Halvings of the bracket around a prediction limit: they leave a billionth of it.
 _HALVINGS = 30
+#: A deviance may differ from its definition by this fraction: far more than a central difference's error, and enough
+#: for one that is integrated numerically, but too little to change a test.
+_DEVIANCE_TOLERANCE = 1e-3
+#: Laws are compared at this quantile. At the centre, symmetric ones agree whatever their dispersions.
+_COMPARED_QUANTILE = 0.9
 
 
 class Distribution(Protocol):
@@ -63,6 +70,8 @@ class ExponentialFamily(Family):
     """
 
     objective_label = "Deviance"
+    applies_link = True
+    refits_wild_errors = True  # the score is linear in the response
     #: Links under which the deviance is convex in the predictor.
     convex_links: ClassVar[tuple[Link, ...]] = ()
 
@@ -82,6 +91,29 @@ class ExponentialFamily(Family):
         """Return the derivative of the variance."""
         step = DIFFERENCE_STEP * np.where(mean == 0, 1, np.abs(mean))
         return (self.variance(mean + step) - self.variance(mean - step)) / (2 * step)
+
+    def check_definition(self) -> None:
+        super().check_definition()
+        if not type(self).__module__.startswith("nlinfer."):
+            self._check_deviance()
+
+    @np.errstate(all="ignore")
+    def _check_deviance(self) -> None:
+        """Compare the deviance with its definition at a few points. Any at which it is undefined are passed over."""
+        means = _inner_points(self.support)
+        y, step = np.roll(means, 1), DIFFERENCE_STEP * np.ptp(means)
+        slope = (self.deviance(y, means + step) - self.deviance(y, means - step)) / (2 * step)
+        ratio = slope * self.variance(means) / (2 * (means - y))
+        name = type(self).__name__
+        remedy = "It must be twice the integral of (y - t) / variance(t) from the mean to y."
+        for i in np.flatnonzero(np.isfinite(ratio) & (np.abs(ratio - 1) > _DEVIANCE_TOLERANCE)):
+            raise InputError(
+                f"the deviance of {name} does not match its variance: at y = {y[i]:g} and a mean of {means[i]:g}, its "
+                f"slope is {ratio[i]:.4g} times 2 * (mean - y) / variance(mean). {remedy}"
+            )
+        at_fit = self.deviance(y, y)
+        for i in np.flatnonzero(np.abs(at_fit) > _DEVIANCE_TOLERANCE * np.abs(self.deviance(y, means))):
+            raise InputError(f"the deviance of {name} is {at_fit[i]:.4g}, not 0, where y = mean = {y[i]:g}. {remedy}")
 
     # ---- Fitting
 
@@ -141,8 +173,11 @@ class ExponentialFamily(Family):
         dispersion = self.dispersion.under_null(noise.value, noise.nobs)
 
         def log_density(block: Block, mean: Array) -> Array:
-            law = self.distribution(mean, dispersion / row_weights(block))
-            return (getattr(law, "logpdf", None) or getattr(law, "logpmf"))(block.y)  # noqa: B009
+            # Where the law fixes the dispersion, a weight cannot divide it, and multiplies the row's term instead.
+            weights = row_weights(block)
+            factor, divisor = (weights, np.ones_like(weights)) if self.dispersion.fixed else (1.0, weights)
+            law = self.distribution(mean, dispersion / divisor)
+            return factor * (getattr(law, "logpdf", None) or getattr(law, "logpmf"))(block.y)  # noqa: B009
 
         return noise.total(log_density)
 
@@ -159,12 +194,30 @@ class ExponentialFamily(Family):
         """Return the probability that each row's response is zero."""
         return self.distribution(mean, np.ones(1)).cdf(np.zeros(1))
 
+    def _check_averages(self, mean: Array, sizes: Array, purpose: str, method: str) -> None:
+        """Refuse a `purpose` that needs the law of an average of `sizes`, if `distribution` ignores the dispersion."""
+        averaged = np.isfinite(mean + sizes) & (sizes != 1)
+        if not (self.dispersion.fixed and averaged.any()):
+            return
+        mean, sizes = mean[averaged], sizes[averaged]
+        single, average = self.distribution(mean, np.ones_like(mean)), self.distribution(mean, 1 / sizes)
+        points = single.ppf(_COMPARED_QUANTILE)
+        if np.array_equal(single.cdf(points), average.cdf(points)):
+            raise MissingMethodError(
+                f"{purpose} divides the dispersion by the weights or replicates, and the distribution of "
+                f"{type(self).__name__} ignores its dispersion. Use freq_weights= for repeated rows and exposure= for "
+                f"totals, or define the method {method!r}."
+            )
+
     def simulator(self, block: Block, mean: Array, noise: Noise) -> Simulator:
+        self._check_averages(mean, row_weights(block), "simulation", "simulator")
         law = self.distribution(mean, noise.scale / row_weights(block))
         return lambda rng, count: law.rvs(size=(count, len(mean)), random_state=rng)
 
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
         """Return quantiles of the law, mixed over the doubt about its mean and widened for that about its scale."""
+        sizes = forecast.totals(noise) * forecast.replicates
+        self._check_averages(forecast.mean, sizes, "a prediction interval", "prediction_limits")
         stretch = (critical_value(np.array(noise.df), alpha) / critical_value(np.array(np.inf), alpha)) ** 2
         dispersion = noise.scale * (1 if self.dispersion.fixed else stretch) / (forecast.weights * forecast.replicates)
         dispersion = dispersion * forecast.widened_spread(alpha)
@@ -186,6 +239,16 @@ class ExponentialFamily(Family):
 
     def observed_and_expected(self, y: Array, mean: Array) -> list[tuple[Array, Array]]:
         return [(y, mean)]
+
+
+def _inner_points(support: Support) -> Array:
+    """Return three values inside a support: whole numbers, if it is that of counts."""
+    steps = np.array([1.0, 2.0, 4.0])
+    if support.high == np.inf:
+        return max(support.low, 0) + steps
+    if support.low == -np.inf:
+        return support.high - steps
+    return support.low + (support.high - support.low) * steps / 5
 
 
 def _average(block: Block) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -75,6 +75,9 @@ class Link(ABC):
 @dataclass(frozen=True)
 class Identity(Link):
     """The predictor is the mean."""
+
+    #: False where it only stands in for a link that a family was not given, so that `glm` may choose the usual one.
+    stated: bool = field(default=True, kw_only=True, compare=False, repr=False)
 
     def mean_and_slope(self, eta: Array) -> tuple[Array, Array]:
         return eta, np.ones_like(eta)

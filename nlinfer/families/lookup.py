@@ -103,6 +103,13 @@ def _from_statsmodels(family: Any) -> Family:
     )
 
 
+def _own_link(family: Family) -> Link:
+    """Return the link that a family was given; without one, that of its name, or else the identity."""
+    if isinstance(family.link, Identity) and not family.link.stated:
+        return next((named.link for named in FAMILIES.values() if isinstance(family, type(named))), family.link)
+    return family.link
+
+
 def find_family(family: Any, link: Any = None) -> Family:
     """Return the family that is named or given, with `link` in place of its own."""
     if isinstance(family, type):
@@ -112,7 +119,9 @@ def find_family(family: Any, link: Any = None) -> Family:
     elif not isinstance(family, Family):
         check_choice("family", family, FAMILIES)
         family = FAMILIES[family]
-    link = family.link if link is None else _link(link)
+    link = _own_link(family) if link is None else _link(link)
     if link == Power(-1) and family.support.low < 0:
         link = Power(-1, signed=True)
-    return replace(family, link=link)
+    family = replace(family, link=link)
+    family.check_definition()
+    return family

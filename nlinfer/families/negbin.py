@@ -258,10 +258,10 @@ class NegativeBinomial(TwoPartFamily, ExponentialFamily):
         """Return quantiles of the negative binomial with a new count's two moments."""
         # Like any variance from maximum likelihood, an estimated one is too small by the fitted parameters' share.
         unbiased = noise.nobs / max(noise.nobs - noise.rank, 1)
-        dispersion, count = unbiased if self.concentrated else count_dispersion(noise), forecast.replicates
-        of_response = (
-            count * dispersion * forecast.widened_spread(alpha) * self.variance(forecast.mean) / forecast.weights
-        )
+        dispersion = (unbiased if self.concentrated else count_dispersion(noise)) * forecast.widened_spread(alpha)
+        totals = forecast.totals(noise)
+        count = forecast.replicates * totals
+        of_response = count * dispersion * self.variance(forecast.mean) / (forecast.weights / totals)
         variance = of_response + count**2 * forecast.widened_variance(alpha)
         return count_limits(count * forecast.mean, variance, alpha) / count
 

@@ -136,8 +136,9 @@ class Poisson(ExponentialFamily):
         return CountTrend()
 
     def prediction_limits(self, forecast: Forecast, noise: Noise, alpha: float) -> Array:
-        count = forecast.replicates
-        of_response = count * forecast_dispersion(forecast, noise, alpha) * forecast.mean / forecast.weights
+        totals = forecast.totals(noise)
+        count = forecast.replicates * totals
+        of_response = count * forecast_dispersion(forecast, noise, alpha) * forecast.mean / (forecast.weights / totals)
         variance = of_response + count**2 * forecast.widened_variance(alpha)
         return count_limits(count * forecast.mean, variance, alpha) / count
 

@@ -23,6 +23,7 @@ class RobustFamily(Family):
     """A loss that is linear far from the fit."""
 
     robust = True
+    refits_wild_errors = True
 
     def __post_init__(self) -> None:
         if self.link != Identity():

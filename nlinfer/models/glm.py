@@ -120,9 +120,10 @@ def glm(
         The response, ``~``, and the terms, as in ``"y ~ x + C(group)"``.
     data : DataFrame, dict of arrays, polars or Arrow table, or Dask DataFrame
     family : {"gaussian", "poisson", "binomial", "gamma", "inverse_gaussian", "negbin"}, or a family object
-        An object, from `nlinfer.families` or statsmodels, brings its own link and any fixed alpha.
+        An object, from `nlinfer.families` or statsmodels, brings any link that it has, and any fixed alpha.
     link : {"identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt"}, or a link object, optional
-        By default the identity for "gaussian", the logit for "binomial", and otherwise the log.
+        By default the family object's. Without one, the logit for the binomial, the identity for the Gaussian and for
+        a family of your own, and otherwise the log.
     exposure : str, Series or array, optional
         The time or size at risk, which multiplies the mean. It needs the log link.
     offset : str, Series or array, optional

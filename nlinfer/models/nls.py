@@ -76,6 +76,7 @@ def _family(loss: str | Family, variance: str | None, rows: RowOptions) -> Famil
     if not isinstance(loss, Family):
         check_choice("loss", loss, NAMED)
     family = loss if isinstance(loss, Family) else NAMED[loss]
+    family.check_definition()
     if variance is not None and not family.quadratic:
         raise InputError(f"variance= needs loss='l2', and the loss is {family.name!r}. Use weights= instead.")
     if variance is not None and "censored" in rows.per_row:

@@ -8,6 +8,7 @@ import pandas as pd
 from nlinfer.core.linalg import weigh
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
+from nlinfer.families.base import is_fractional
 from nlinfer.families.exponential import ExponentialFamily
 from nlinfer.results.fit import Fit
 
@@ -17,6 +18,11 @@ def zero_counts(fit: Fit) -> pd.Series:
     family = fit.family
     if not (isinstance(family, ExponentialFamily) and family.dispersion.fixed and family.support.bounded):
         raise InputError("only a count can be expected to be zero. Fit a Poisson, negative binomial or binomial model.")
+    if is_fractional(fit.measures):
+        raise InputError(
+            "the response is not whole numbers, so its zeros cannot be compared with a count's. Fit the counts "
+            "themselves, with their totals as exposure= or trials=."
+        )
 
     def occurrences(block: Block) -> np.ndarray:
         return weigh(np.ones(len(block.y)), block.weights) / block.extras.get("trials", 1)

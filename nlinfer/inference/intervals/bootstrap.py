@@ -60,8 +60,8 @@ def _uniforms(units: Array, rng: np.random.Generator, count: int) -> Array:
 def _wild(estimate: Estimate, block: Block, units: Array) -> Draw:
     problem, family, scores = estimate.problem, estimate.family, score_rows(estimate).whole()
     unshrink, multipliers = np.sqrt(leverage_factor(leverage(scores))), partial(_multipliers, units)
-    if family.support.bounded:
-        # A flipped residual could leave the support, so each row's influence is flipped (Kline and Santos 2012).
+    if family.support.bounded or not family.refits_wild_errors:
+        # A flipped residual could leave the support or bias the fit, so influences are flipped (Kline and Santos 2012).
         influences = (scores.x * scores.y * unshrink).T @ estimate.whitener[0]
         return lambda rng, count: problem.clip(estimate.params + multipliers(rng, count) @ influences)
     mean = mean_response(problem.mean, family, estimate.params, block)
