@@ -119,3 +119,25 @@ def test_a_level_that_is_all_censored_is_named_and_left_out():
 def test_the_plot_marks_each_side():
     drawn = MODELS[decay](DATA).fit().plot(interval="prediction").axes[0].collections[:3]
     assert [len(points.get_offsets()) for points in drawn] == [(DATA.side == side).sum() for side in (0, -1, 1)]
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_ones_at_the_low_end_are_refused(kind):
+    data = draw(high=np.inf)
+    low = data.side == -1
+    with pytest.raises(DataError, match=r"1 marks a value above.*-1 or True.*'>'"):
+        nlinfer.ols("y ~ t", data, censored=low.astype(int).astype(kind))
+    # Above a limit is below it for the negated response.
+    above = nlinfer.ols("y ~ t", data, censored=np.where(low, ">", "")).fit()
+    assert_allclose(above.params, -nlinfer.ols("y ~ t", data.assign(y=-data.y), censored=low).fit().params)
+    assert nlinfer.ols("y ~ t", data.assign(y=-data.y), censored=low.astype(int).astype(kind)).fit().converged
+
+
+def test_ones_at_the_low_end_are_refused_on_dask():
+    dd = pytest.importorskip("dask.dataframe")
+    data = draw(high=np.inf)
+    data = data.assign(ones=-data.side, text=np.where(data.side, ">", "="))
+    lazy = dd.from_pandas(data, npartitions=3)
+    with pytest.raises(DataError, match="1 marks a value above"):
+        nlinfer.ols("y ~ t", lazy, censored="ones")
+    assert_allclose(*(nlinfer.ols("y ~ t", rows, censored="text").fit().params for rows in (lazy, data)), rtol=1e-6)

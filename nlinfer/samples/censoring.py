@@ -22,14 +22,24 @@ def with_blanks_measured(column: Cleaned) -> Cleaned:
     return column
 
 
+def _labels(column: pd.Categorical) -> list[str]:
+    return [f"{label:g}" if isinstance(label, float) else str(label) for label in column.categories]
+
+
 def read_sides(table: Table, column: Column) -> Array:
     """Return -1 for a value that is below its response, 1 for one above, and otherwise 0."""
     if isinstance(column, pd.Categorical):
-        labels = (f"{label:g}" if isinstance(label, float) else str(label) for label in column.categories)
-        sides = np.array([*(_MARKS.get(label, np.nan) for label in labels), 0], float)[column.codes]
+        sides = np.array([*(_MARKS.get(label, np.nan) for label in _labels(column)), 0], float)[column.codes]
     elif column.dtype.kind in "fiub":
         sides = np.where(column, -1.0, 0.0) if column.dtype.kind == "b" else np.asarray(column, float)
     else:
         sides = np.full(len(column), np.nan)
     table.refuse(~np.isin(sides, (-1, 0, 1)), column, "censored has an unknown mark", _REMEDY)
     return sides
+
+
+def has_mark_of_one(column: Column) -> bool:
+    """Whether "above" is spelled as the number 1, which may be a True that was converted."""
+    if isinstance(column, pd.Categorical):
+        return "1" in _labels(column)
+    return column.dtype.kind != "b"

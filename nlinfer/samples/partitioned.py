@@ -183,6 +183,9 @@ class PartitionedSample(Sample):
     def table(self) -> Table:  # type: ignore[override]
         raise unavailable("this")
 
+    def example_table(self) -> Table:
+        return self._examples.table
+
     def _labelled(self, given: Mapping[str, Any]) -> tuple[Any, _Recipe, dict[str, pd.Series], PartitionedRows]:
         """Return the frame and the recipe for per-row labels, the rows by label, and rows that carry any clusters."""
         data, labelled = with_columns(self._data, {role: value for role, value in given.items() if value is not None})

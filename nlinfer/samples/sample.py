@@ -110,6 +110,10 @@ class Sample:
         """Repeat a value for each of the table's rows, or the table, by the frequencies."""
         return values if self.frequency is None else values.take(copies(self.frequency))
 
+    def example_table(self) -> Table:
+        """Return rows in memory that show each column's type."""
+        return self.table
+
     def repeated_table(self) -> Table:
         """Return the table with each row as often as it counts."""
         return self._copies(self.table)
