@@ -77,3 +77,29 @@ def test_a_missing_name_says_what_to_use(frame):
 def test_a_summary_does_not_import_statsmodels():
     code = "import nlinfer, sys; str(nlinfer.ols('Volume ~ Girth', nlinfer.datasets.load('trees')).fit().summary())"
     assert not subprocess.run([sys.executable, "-c", f"{code}; sys.exit('statsmodels' in sys.modules)"]).returncode
+
+
+def test_llnull_is_a_constants_even_without_an_intercept():
+    trees = nlinfer.datasets.load("trees")
+    theirs = smf.poisson("Height ~ Girth - 1", trees).fit([0.3], disp=0)
+    agree(nlinfer.poisson("Height ~ Girth - 1", trees).fit(), theirs, "llnull prsquared")
+    curve = nlinfer.nls("Height ~ a * Girth**b", trees, loss="poisson").fit()
+    agree(curve, theirs, "llnull")
+    assert_allclose(nlinfer.nls("Volume ~ a * Girth**b", trees).fit().llnull, smf.ols("Volume ~ 1", trees).fit().llf)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda right, data: nlinfer.glm(f"w ~ {right}", data, "gamma"),
+        lambda right, data: nlinfer.negbin(f"count ~ {right}", data, exposure="w"),
+        lambda right, data: nlinfer.logit(f"ok ~ {right}", data, firth=True),
+        lambda right, data: nlinfer.ols(f"y ~ {right}", data, censored=data.z > 0.5, weights="w"),
+        lambda right, data: nlinfer.ols(f"y ~ {right}", data, sigma="w"),
+        lambda right, data: nlinfer.ols_sqrt(f"y ~ {right}", data),
+        lambda right, data: nlinfer.quantreg(f"y ~ {right}", data, q=0.3),
+        lambda right, data: nlinfer.poisson(f"count ~ {right}", data, freq_weights=data.index % 3 + 1),
+    ],
+)
+def test_llnull_is_the_llf_of_the_constant_model(make, frame):
+    assert_allclose(make("x + g", frame).fit().llnull, make("1", frame).fit().llf, rtol=1e-7)

@@ -17,8 +17,9 @@ from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.families.base import Family
 from nlinfer.families.support import PROPORTIONS
+from nlinfer.inference.constant import fit_constant
 from nlinfer.inference.covariance.options import parse_covariance
-from nlinfer.inference.measures import null_value
+from nlinfer.inference.measures import Measures, null_value
 from nlinfer.inference.residuals import pearson, working_weights
 from nlinfer.results.fit import Fit
 from nlinfer.results.fitted import Fitted
@@ -119,7 +120,7 @@ class StatsmodelsNames(Fitted):
 
     @property
     def llr(self) -> float:
-        """Twice the log-likelihood's gain over a constant."""
+        """The likelihood-ratio statistic for every coefficient but a constant's; for all, if there is no constant."""
         return self._overall_ratio[0]
 
     @property
@@ -127,10 +128,11 @@ class StatsmodelsNames(Fitted):
         """Its p-value, under the fit's covariance."""
         return self._overall_ratio[1]
 
-    @property
+    @cached_property
     def llnull(self) -> float:
         """The log-likelihood of a constant, with any exposure or offset."""
-        return self._fit.measures.llf - self.llr / 2
+        estimate = fit_constant(self._fit.model.problem)
+        return Measures(parse_covariance(estimate.family, None).of(estimate)).llf
 
     @property
     def prsquared(self) -> float:
