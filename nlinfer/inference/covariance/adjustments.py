@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,7 +22,14 @@ from nlinfer.inference.whitening import whitening
 _DIFFERENCE_STEP = 1e-4
 
 
-def adjustments(estimate: Estimate, kind: Any, whitened: Array, description: str) -> dict[str, Any]:
+class _Kind(Protocol):
+    """What is read of a `CovarianceType`, whose module imports this one. A sandwich also has a ``dependence``."""
+
+    @property
+    def trusts_law(self) -> bool: ...
+
+
+def adjustments(estimate: Estimate, kind: _Kind, whitened: Array, description: str) -> dict[str, Any]:
     """Return the fields to change in a covariance, of some `CovarianceType`, that has treated the family as known."""
     family = estimate.family
     if isinstance(family, TwoPartFamily) and family.concentrated and not family.orthogonal:
