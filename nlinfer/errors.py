@@ -30,6 +30,10 @@ class MissingMethodError(InputError):
     """A family does not define what a result needs."""
 
 
+class NotOfferedError(InputError, AttributeError):
+    """This kind of fit lacks something that others have. As an `AttributeError`, it leaves ``hasattr`` working."""
+
+
 class NlinferWarning(UserWarning):
     """The base of nlinfer's warnings."""
 

@@ -192,6 +192,23 @@ def test_a_cell_answers_or_refuses_as_the_manual_says(name, column, call):
     assert column is None or found == (column == "Reports" or documented().loc[name, column])
 
 
+OTHER_KINDS = {
+    "kernel_ridge": lambda: nlinfer.kernel_ridge("y ~ x", DATA).fit(),
+    "penalised": lambda: nlinfer.ols("y ~ x", DATA).fit_regularized(0.01),
+    "quantiles": lambda: nlinfer.quantreg("y ~ x", DATA, q=[0.3, 0.6]).fit(),
+    "groups": lambda: nlinfer.ols("y ~ x", DATA).fit_by("half"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_other_kinds_of_fit_say_why_they_lack_a_method(kind):
+    res = OTHER_KINDS[kind]()
+    with pytest.raises(InputError, match="bootstrap"):
+        res.bootstrap()
+    assert not hasattr(res, "bootstrap")
+    assert not hasattr(pickle.loads(pickle.dumps(res)), "misspelt")
+
+
 def test_the_table_has_every_model():
     assert list(documented().index) == list(MODELS)
 

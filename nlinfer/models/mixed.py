@@ -12,7 +12,7 @@ import numpy as np
 from nlinfer.core.curves import Submodels
 from nlinfer.core.threads import serial_blas
 from nlinfer.data.frame import PerRow, as_frame, is_dask, unknown_name
-from nlinfer.errors import DataError, FormulaError, InputError, check_choice, check_positive, listing
+from nlinfer.errors import DataError, FormulaError, InputError, NotOfferedError, check_choice, check_positive, listing
 from nlinfer.formula.random_effects import RandomTerm, curve_effects, read_random, refuse_term_in_curve, split_formula
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.mixed.choice import law_of
@@ -20,7 +20,7 @@ from nlinfer.inference.mixed.estimate import MixedEstimate, MixedProblem
 from nlinfer.inference.mixed.fit import Fitter
 from nlinfer.inference.mixed.predictors import CurvePredictor, LinearPredictor, Predictor, with_effect_columns
 from nlinfer.models.inputs import FormulaInputs
-from nlinfer.results.mixed.options import MixedCovarianceOptions, NotForMixedError
+from nlinfer.results.mixed.options import MixedCovarianceOptions
 from nlinfer.results.mixed.results import MixedResults
 from nlinfer.samples.grouping import Grouping, used_rows
 from nlinfer.solvers.change_points import scan, suspects
@@ -158,7 +158,7 @@ class MixedModel:
 
     def __getattr__(self, name: str) -> Any:
         if name in _NOT_OFFERED:
-            raise NotForMixedError(f"a model with random effects has no {name}, because {_NOT_OFFERED[name]}.")
+            raise NotOfferedError(f"a model with random effects has no {name}, because {_NOT_OFFERED[name]}.")
         return getattr(self.pooled, name) if name in _SHARED else object.__getattribute__(self, name)
 
     def __repr__(self) -> str:

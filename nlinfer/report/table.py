@@ -76,6 +76,8 @@ def _named_fits(results: Any, names: Sequence[str] | None) -> dict[str, Tabulate
     if not fits:
         raise InputError("a table needs at least one fit.")
     for fit in fits:
+        if isinstance(fit, Mapping):
+            raise InputError("a table takes a collection of fits alone, as in table(fits), or its members in a list.")
         if not (hasattr(fit, "params") and hasattr(getattr(fit, "model", None), "sample")):
             raise InputError(
                 f"a table takes nlinfer fits that have coefficients, not a {type(fit).__name__}. "

@@ -21,6 +21,7 @@ from nlinfer.report.summary import Summary
 from nlinfer.results import intervals
 from nlinfer.results.batches import Batches, Outcomes
 from nlinfer.results.coefficients import ENDS, interval_frame, wald_frame, with_ends
+from nlinfer.results.declining import Declining
 from nlinfer.results.derived import Derived, Null
 from nlinfer.results.parametric import Results
 
@@ -38,7 +39,7 @@ def quiet() -> Iterator[None]:
         yield
 
 
-class Fits(Mapping[Any, Results]):
+class Fits(Declining, Mapping[Any, Results]):
     """A mapping from labels to fits, with their numbers side by side.
 
     Attributes
@@ -54,6 +55,9 @@ class Fits(Mapping[Any, Results]):
         self.converged, self.objective, self.nobs = (pd.Series(part, labels) for part in outcomes[3:6])
         self.notes: list[str] = []
         self._default_ends: dict[float, Array | None] = {}
+
+    def _lacks(self, name: str) -> str:
+        return f"a collection of fits has no {name}, but each of them has, as in fits[{next(iter(self))!r}].{name}."
 
     @cached_property
     def _batches(self) -> Batches:

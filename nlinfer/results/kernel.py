@@ -21,6 +21,7 @@ from nlinfer.kernels.ridge import Ridge
 from nlinfer.kernels.svr import Machine
 from nlinfer.report.protocols import Described
 from nlinfer.report.summary import Summary
+from nlinfer.results.declining import Declining
 from nlinfer.results.fitted import Fitted
 from nlinfer.results.prediction import Bands
 from nlinfer.samples.new_rows import NewRows
@@ -41,7 +42,7 @@ def _on_features(model: KernelModel, function: Callable[[Block], Array], block: 
     return function(model._features(block))
 
 
-class KernelResults(Fitted):
+class KernelResults(Declining, Fitted):
     """A fitted kernel model. Its settings, such as ``gamma`` and ``alpha`` or ``C``, are attributes too.
 
     Attributes
@@ -59,6 +60,12 @@ class KernelResults(Fitted):
         self.model, self._fit, self.settings, self.notes = model, fit, settings, notes
         self.nobs = model.rows.count
         vars(self).update(settings)
+
+    def _lacks(self, name: str) -> str:
+        return (
+            f"this kernel fit has no {name}, which is for a model with coefficients. For a smooth shape that has them, "
+            "fit a spline, as in ols('y ~ bs(x, 6)', data)."
+        )
 
     @property
     def _mean(self) -> Callable[[Block], Array]:

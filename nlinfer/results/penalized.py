@@ -12,15 +12,15 @@ import pandas as pd
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
-from nlinfer.errors import ConvergenceWarning, InputError, warn
+from nlinfer.errors import ConvergenceWarning, warn
 from nlinfer.inference.measures import null_value
 from nlinfer.inference.residuals import mean_response
 from nlinfer.report.plots.coefficients import plot_path
 from nlinfer.report.protocols import Parametric
 from nlinfer.report.summary import Summary, measure_texts
+from nlinfer.results.declining import Declining
 from nlinfer.results.fit import history_frame
 from nlinfer.results.fitted import Fitted
-from nlinfer.results.parametric import Results
 from nlinfer.solvers.loop import Solution
 
 if TYPE_CHECKING:
@@ -32,10 +32,6 @@ _WHY = (
     "A penalised fit has no standard errors or p-values: the penalty biases its coefficients, and chooses among "
     "them on the same data. For inference, fit the chosen terms without a penalty on other data."
 )
-
-
-class NoInferenceError(InputError, AttributeError):
-    """A penalised fit has no errors or tests. As an `AttributeError`, this leaves ``hasattr`` working."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +81,7 @@ class Penalizable(Parametric, Protocol):
     def regularization_path(self, *, L1_wt: float, standardize: bool) -> PenaltyPath: ...
 
 
-class PenalizedResults(Fitted):
+class PenalizedResults(Declining, Fitted):
     """The outcome of ``fit_regularized``.
 
     Attributes
@@ -117,10 +113,8 @@ class PenalizedResults(Fitted):
         if not self.converged:
             warn(f"The fit did not converge in {solution.iterations[0]} iterations. Raise maxiter.", ConvergenceWarning)
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(Results, name):
-            raise NoInferenceError(f"there is no {name}. {_WHY}")
-        raise AttributeError(f"a penalised fit has no attribute {name!r}")
+    def _lacks(self, name: str) -> str:
+        return f"there is no {name}. {_WHY}"
 
     @property
     def _mean(self) -> Callable[[Block], Array]:

@@ -14,7 +14,7 @@ from nlinfer.core import Array
 from nlinfer.core.linalg import weigh
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block
-from nlinfer.errors import InputError
+from nlinfer.errors import InputError, NotOfferedError
 from nlinfer.families.base import Family
 from nlinfer.families.support import PROPORTIONS
 from nlinfer.inference.constant import fit_constant
@@ -47,10 +47,6 @@ _INSTEAD = {
     "save": "pickle.dump, or to_frame() for results that must outlast a version",
     "remove_data": "to_frame()",
 }
-
-
-class NoOverallTestError(InputError, AttributeError):
-    """A curve cannot be restricted to a constant coefficient by coefficient."""
 
 
 def _signed_root_deviance(mean: Mean, family: Family, params: Array, block: Block) -> Array:
@@ -89,7 +85,7 @@ class StatsmodelsNames(Fitted):
     @cached_property
     def _overall(self) -> Array:
         if not self._fit.problem.mean.linear:
-            raise NoOverallTestError("a curve has no overall F test. Compare it with a constant by lr_test or anova.")
+            raise NotOfferedError("a curve has no overall F test. Compare it with a constant by lr_test or anova.")
         return overall_restrictions(self._fit)
 
     @cached_property

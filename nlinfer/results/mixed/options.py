@@ -16,11 +16,6 @@ from nlinfer.inference.covariance.options import parse_covariance
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.samples.grouping import Grouping
 
-
-class NotForMixedError(InputError, AttributeError):
-    """Something that other models or fits offer does not apply to one with random effects."""
-
-
 _REFITS = "it would integrate every group again at each of many refits. Use conf_int, or lr_test for one value"
 _ROWS = "it takes the rows as independent. Use plot_diagnostics, resid_pearson or lr_test"
 _NO_SUM = "the fit minimises no sum over rows. Compare llf or aic, or see variance_components"
@@ -34,10 +29,10 @@ _REASONS = {
 }
 
 
-def refusal(name: str) -> NotForMixedError:
+def why_lacking(name: str) -> str:
     """Say why a fit with random effects lacks something that other fits have."""
     reason = _REASONS.get(name, "it describes a fit to independent rows. model.pooled.fit() is such a fit")
-    return NotForMixedError(f"a fit with random effects has no {name}, because {reason}.")
+    return f"a fit with random effects has no {name}, because {reason}."
 
 
 class Mixed(Protocol):

@@ -19,10 +19,11 @@ from nlinfer.inference.mixed.fit import Fitter
 from nlinfer.report import numbers
 from nlinfer.report.summary import Layout, Summary
 from nlinfer.results.bootstrap import check_reps
+from nlinfer.results.declining import Declining
 from nlinfer.results.mixed import plots, ratio_tests
 from nlinfer.results.mixed.coefficients import TypicalInference
 from nlinfer.results.mixed.fit import MixedFit
-from nlinfer.results.mixed.options import Mixed, MixedCovarianceOptions, refusal
+from nlinfer.results.mixed.options import Mixed, MixedCovarianceOptions, why_lacking
 from nlinfer.results.mixed.prediction import GroupedRows, MixedPrediction
 from nlinfer.results.mixed.summary import summarize
 from nlinfer.results.parametric import Results
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class MixedResults(TypicalInference):
+class MixedResults(Declining, TypicalInference):
     """A fitted model with random effects.
 
     Attributes
@@ -70,10 +71,8 @@ class MixedResults(TypicalInference):
         for message, category in faults:
             warn(message, category)
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(Results, name) and not hasattr(type(self), name):
-            raise refusal(name)
-        return object.__getattribute__(self, name)
+    def _lacks(self, name: str) -> str:
+        return why_lacking(name)
 
     @property
     def aic(self) -> float:
