@@ -297,3 +297,14 @@ def test_random_expressions_differentiate_and_fit_or_are_refused(seed, curve):
 def test_bad_input(right, options, message, curve):
     with pytest.raises(InputError, match=message):
         nlinfer.nls(f"y ~ {right}", curve, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_optimum_beyond_an_infinite_parameter_is_found(seed):
+    rng = np.random.default_rng(seed)
+    s, i = (grid.ravel().repeat(3) for grid in np.meshgrid([1, 3, 10, 30, 100], [0, 2, 8]))
+    data = pd.DataFrame({"s": s, "i": i, "v": rng.normal(50 * s / (8 * (1 + i / 3) + s * (1 - i / 400)), 0.5)})
+    curve = "v ~ top * s / (km * (1 + i / ki) + s * (1 + {}))"
+    in_reciprocal = nlinfer.nls(curve.format("b * i / ki"), data, start={"top": 50, "km": 8, "ki": 3, "b": 0}).fit()
+    res = nlinfer.nls(curve.format("i / (alpha * ki)"), data).fit()
+    assert_allclose(res.params["alpha"], 1 / in_reciprocal.params["b"], rtol=1e-5)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.curves import Curve
+from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.linalg import INTERPOLATED, diagonal, dot, gram, inflation, matvec, weigh, whiten
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, concatenate, row_weights, thin
@@ -40,6 +40,10 @@ _NOISE_F = 12
 _STATIONARY = 0.01
 #: Losses within this fraction of each other are the same optimum.
 _SAME_LOSS = 1e-6
+#: A saturated parameter beyond this size has run off to infinity.
+_RUN_OFF = 1e8
+#: The sizes, two to a decade, at which it is tried with the other sign.
+_FAR_SIDE = np.geomspace(1e-6, 1e18, 49)
 
 
 def _settled(problem: Problem, solution: Solution, maxiter: int | None) -> Solution:
@@ -191,6 +195,31 @@ def _finish(problem: Problem, start: Array, maxiter: int | None, tol: float | No
     return replace(solution, value=problem.value(solution.params))
 
 
+@np.errstate(all="ignore")
+def _past_infinity(problem: Problem, solution: Solution, tol: float | None) -> Solution:
+    """Follow a parameter that has run off to infinity back in from the other side, if the loss keeps falling there.
+
+    A curve in ``1 / K`` passes smoothly through an infinite K, but no step in K does.
+    """
+    if not isinstance(problem.mean, Expression):
+        return solution
+    for j in np.flatnonzero((np.abs(solution.params) > _RUN_OFF).any(0)):
+        index = np.flatnonzero(np.abs(solution.params[:, j]) > _RUN_OFF)
+        index = index[health(problem.members(index), solution.params[index]).saturated]
+        if not len(index):
+            continue
+        trials = solution.params[index, None].repeat(len(_FAR_SIDE), 1)
+        trials[..., j] = -np.sign(trials[..., j]) * _FAR_SIDE
+        points = problem.clip(trials.reshape(-1, problem.mean.size))
+        values = np.fmin(problem.members(index.repeat(len(_FAR_SIDE))).value(points), np.inf).reshape(len(index), -1)
+        falls = values.min(-1) < solution.value[index] * (1 - _SAME_LOSS)
+        if falls.any():
+            start, index = points.reshape(trials.shape)[falls, values.argmin(-1)[falls]], index[falls]
+            found = polish(problem.members(index), start, _STAGES[1], tol)
+            solution = merge(solution, index, found, found.converged & (found.value < solution.value[index]))
+    return solution
+
+
 def _with_missed_rows(problem: Problem, params: Array, size: int) -> Problem:
     """Return a single problem on a sample, and on the rows that `params` miss most, where a narrow peak would be."""
     mean, loss, count = problem.mean, problem.loss, max(int(_MISSED_FRACTION * size), 1)
@@ -248,4 +277,7 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
         )
         solution = merge(solution, index, found, better)
         searched[index[better]], other[index[better]] = True, rival[better]
+    if maxiter is None:
+        far_side = _past_infinity(problem, solution, tol)
+        other[far_side.value < solution.value], solution = np.nan, far_side
     return solution if maxiter == 0 else locate(problem, solution, tol), searched, other
