@@ -4,9 +4,9 @@ Run ``python tests/benchmarks/speed.py [word ...]`` on an idle machine; words se
 ``bench`` extra, and Rscript with quantreg for the rows against R.
 """
 
+import compileall
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -19,6 +19,7 @@ import pyfixest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from glum import GeneralizedLinearRegressor
+from in_r import time_in_r
 from scipy import optimize, stats
 from sklearn.linear_model import lasso_path
 
@@ -106,19 +107,9 @@ def against_statsmodels(name, n, p, q=None, **shape):
 
 def against_r(n, p, q):
     formula, frame = regression(n, p)
-    script = f"""
-        d <- as.data.frame(matrix(readBin("data", "double", {n * p}), {n}, byrow = TRUE))
-        names(d) <- c("y", paste0("x", 0:{p - 2}))
-        library(quantreg)
-        took <- system.time(fit <- rq({formula}, {q}, d, method = "pfn"))
-        cat(format(c(took[["elapsed"]], coef(fit)), digits = 12))
-    """
 
     def peer():
-        with tempfile.TemporaryDirectory() as folder:
-            frame.to_numpy().tofile(Path(folder, "data"))
-            printed = subprocess.run(["Rscript", "-"], input=script, cwd=folder, capture_output=True, text=True).stdout
-        seconds, *estimates = map(float, printed.split())
+        seconds, estimates = time_in_r("quantreg", f'coef(rq({formula}, {q}, d, method = "pfn"))', frame)
         return estimates, None, seconds
 
     return partial(ours, "quantreg", formula, frame, q=q), peer
@@ -294,6 +285,8 @@ def penalty_path(name, n, p):
 
 
 def in_a_fresh_process():
+    compileall.compile_dir(Path(nlinfer.__file__).parent, quiet=1)  # as pip does for the peer
+
     def run(module):
         path = Path(nlinfer.__file__).parent / "datasets" / "trees.csv"
         code = f"""

@@ -1,4 +1,4 @@
-"""Time fits with absorbed effects against pyfixest, from the frame to default p-values with clustered errors.
+"""Time fits with absorbed effects against pyfixest and R's fixest, from the frame to default p-values with clustered errors.
 
 Run ``python tests/benchmarks/speed_panels.py [rows] [cpu] [all]``. With "cpu" it counts processor time.
 With "all" it also times pyfixest on poorly connected levels, which takes minutes.
@@ -13,6 +13,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from in_r import time_in_r
 
 import nlinfer
 
@@ -46,7 +47,7 @@ def theirs(name, data):
     import pyfixest
 
     fit = {"ols": pyfixest.feols, "poisson": pyfixest.fepois}[name]
-    res = fit("y ~ x + z | unit + other", data, vcov={"CRV1": "unit"})
+    res = fit("y ~ x + z | unit + other", data, vcov={"CRV1": "unit"}, lean=True, copy_data=False, store_data=False)
     res.pvalue()
     return res.coef()["x"]
 
@@ -101,6 +102,10 @@ def main(rows):
             if rows > 2e6:
                 print(f"{line}, peak memory {peak(name, data):.1f} times the frame's")
                 continue
+            fit = {"ols": "feols", "poisson": "fepois"}[name]
+            call = f"coeftable({fit}(y ~ x + z | unit + other, d, cluster = ~unit, nthreads = 0, notes = FALSE))[1, 1]"
+            if in_r := time_in_r("fixest", call, data, 2 if connected else 1):
+                line += f", fixest {in_r[0]:6.2f} s, {in_r[0] / seconds:5.1f}x"
             if not connected and "all" not in sys.argv:
                 print(line)
                 continue

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from nlinfer.core import Array
 from nlinfer.core.linalg import diagonal, orthogonalize, qr_factor
@@ -214,6 +213,8 @@ def _first_search(likelihood: IntegratedLikelihood) -> search.Search:
     scores, modes = point.detail
     information = problem.groups.posterior(parameters, modes, coordinates.jacobian(parameters.coefficients))[1]
     rest = scores[len(information) :]
+    from scipy.linalg import block_diag
+
     return search.Search(point, search.positive(block_diag(information, rest @ rest.T + np.eye(len(rest)))))
 
 
