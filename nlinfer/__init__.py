@@ -14,7 +14,7 @@ from nlinfer.results.comparison import anova
 from nlinfer.results.mixed.results import MixedResults
 from nlinfer.results.parametric import Results
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 
 __all__ = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def time_in_r(package, call, frame, repeats=1):
-    """Return the least seconds that `call` takes on the frame `d`, and the numbers that it gives; or None without it."""
+    """Return the least seconds that `call` takes on the frame `d`, and its numbers; None without the package."""
     script = f"""
         if (!suppressMessages(require({package}))) quit()
         d <- as.data.frame(matrix(readBin("data", "double", {frame.size}), {len(frame)}, byrow = TRUE))

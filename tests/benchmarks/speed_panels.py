@@ -1,4 +1,4 @@
-"""Time fits with absorbed effects against pyfixest and R's fixest, from the frame to default p-values with clustered errors.
+"""Time fits with absorbed effects against pyfixest and fixest, from the frame to p-values with clustered errors.
 
 Run ``python tests/benchmarks/speed_panels.py [rows] [cpu] [all]``. With "cpu" it counts processor time.
 With "all" it also times pyfixest on poorly connected levels, which takes minutes.
