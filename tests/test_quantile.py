@@ -156,3 +156,13 @@ def test_a_wide_fit_is_the_linear_programs_optimum(rounded):
     y = y.round() if rounded else y
     dual = optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(25), bounds=(-1, 1))
     assert_allclose(np.abs(nlinfer.LAD(y, x).fit().resid).sum(), -dual.fun, rtol=1e-9)
+
+
+def test_a_far_quantiles_interval_covers_under_a_growing_spread():
+    rng, truth, covered = np.random.default_rng(1), 1 + 1.5 * stats.norm.ppf(0.95), []
+    for _ in range(200):
+        x = rng.random(100)
+        data = {"x": x, "y": rng.normal(x, 0.3 + 1.5 * x)}
+        low, high = nlinfer.quantreg("y ~ x", data, q=0.95).fit().conf_int().loc["x"]
+        covered.append(low <= truth <= high)
+    assert 0.92 <= np.mean(covered) <= 0.98

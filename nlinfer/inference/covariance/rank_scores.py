@@ -25,12 +25,25 @@ _MOST_SKEW = 0.1
 _FARTHEST = 1e4
 #: The slope of the profiled loss at zero is taken over this fraction of the way to the estimate.
 _STEP = 1e-5
+#: A row's fitted spread is at least this fraction of the average, since a straight line may pass through zero.
+_LEAST_SPREAD = 0.2
 
 
 def is_far(estimate: Estimate, q: float) -> Array:
     """Mark the linear fits that have too few rows beyond their quantile for a density to be estimated."""
     skew = (1 - 2 * q) ** 2 / (q * (1 - q)) * estimate.rank / estimate.nobs
     return (skew > _MOST_SKEW) & estimate.problem.mean.linear & estimate.problem.unbounded
+
+
+def _relative_densities(x: Array, residuals: Array) -> Array:
+    """Return each row's density up to a factor, if the spread is linear in the orthonormal columns `x`.
+
+    The spread is that of the whole law, which all the rows show, unlike the density at a far quantile.
+    """
+    sizes = np.abs(residuals - x @ residuals @ x)
+    if not sizes.any():
+        return np.ones(len(sizes))
+    return 1 / np.maximum(x @ sizes @ x / sizes.mean(), _LEAST_SPREAD)
 
 
 class RankScores:
@@ -45,12 +58,19 @@ class RankScores:
         self._contrasts = np.linalg.solve(triangle.T, estimate.whitener[0, live]).T
         self._x, self._residuals = np.ascontiguousarray(axes.T), (block.y - fitted[0]) * weights
         self._q, self._params, self._df = q, estimate.params[0], np.array(len(weights) - len(self._x))
-        self._sd = np.sqrt(q * (1 - q))
+        self._densities = _relative_densities(self._x, self._residuals)
 
     def _direction(self, j: int) -> tuple[Array, float]:
         """Return a coefficient's unit direction, and its change along that."""
         unit = float(np.linalg.norm(self._contrasts[j]))
         return self._contrasts[j] / unit, unit
+
+    def _score_sd(self, direction: Array) -> float:
+        """Return the standard deviation of the score, which unequal densities raise (Koenker and Machado 1999)."""
+        others = np.linalg.svd(direction[None])[2][1:] @ self._x
+        weighted = others * self._densities
+        shift = np.linalg.solve(weighted @ others.T, weighted @ (direction @ self._x))
+        return float(np.sqrt(self._q * (1 - self._q) * (1 + shift @ shift)))
 
     def _fit(self, y: Array, x: Array) -> tuple[Array, float]:
         if not len(x):
@@ -62,7 +82,7 @@ class RankScores:
         """Return the values of coefficient `j` that the test does not reject."""
         direction, unit = self._direction(j)
         # A row of this length, which stays above the fit until the limit, tilts the loss by the critical slope.
-        length, ends = self._sd * float(critical_value(self._df, alpha)) / self._q, np.empty(2)
+        length, ends = self._score_sd(direction) * float(critical_value(self._df, alpha)) / self._q, np.empty(2)
         limit = _FARTHEST * np.abs(self._residuals).max() / np.abs(direction @ self._x).max()
         for i, side in enumerate((-1, 1)):
             tilted = np.r_[self._residuals, length * limit], np.c_[self._x, length * side * direction]
@@ -80,5 +100,5 @@ class RankScores:
         at_zero, nearer = (
             self._fit(self._residuals - part * move * direction @ self._x, others)[1] for part in (1, 1 - _STEP)
         )
-        score = max(at_zero - nearer, 0) / abs(_STEP * move) / self._sd
+        score = max(at_zero - nearer, 0) / abs(_STEP * move) / self._score_sd(direction)
         return float(f_tail(score**2, 1, self._df))
