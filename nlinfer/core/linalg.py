@@ -146,6 +146,9 @@ def eliminate(matrix: Array, vector: Array) -> Array:
 
 def length(vectors: Array) -> Array:
     """Return Euclidean lengths along the last axis, even where their squares do not fit in a float."""
+    plain = np.sqrt(dot(vectors, vectors))
+    if plain.size and plain.min() > 2.0**-_MOST_EXPONENT and plain.max() < 2.0**_MOST_EXPONENT:
+        return plain
     largest = np.abs(vectors).max(-1, keepdims=True, initial=np.finfo(float).tiny)
     return largest[..., 0] * np.sqrt(dot(vectors / largest, vectors / largest))
 
