@@ -47,6 +47,8 @@ class Loss(ABC):
 
     #: Whether the loss is linear far from the fit, so that it bounds each row's influence.
     robust: ClassVar[bool] = False
+    #: Whether it has a curvature to step by, as a quantile's has not.
+    smooth: ClassVar[bool] = True
     #: A summed loss that counts as zero, where the infimum may never be reached.
     floor: ClassVar[float] = 0.0
     #: The weights of iteratively reweighted least squares.

@@ -38,6 +38,7 @@ class Quantile(RobustFamily):
     q: float
 
     multiple = 1.0
+    smooth = False
     objective_label = "Check loss"
 
     def __post_init__(self) -> None:

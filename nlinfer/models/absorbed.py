@@ -21,7 +21,6 @@ from nlinfer.errors import DataError, InputError
 from nlinfer.families.base import Family
 from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.gaussian import Gaussian
-from nlinfer.families.quantile import Quantile
 from nlinfer.formula.linear.absorbed import AbsorbingDesign, level_key
 from nlinfer.formula.linear.design import Design
 from nlinfer.formula.linear.factors import Factor
@@ -79,7 +78,7 @@ def linear_sides(inputs: Inputs, rows: RowOptions, family: Family) -> tuple[Spec
     text, absorbed = split_absorbed(specification.text)
     if absorbed is None:
         return specification, data
-    if isinstance(family, Quantile):
+    if not family.smooth:
         raise InputError(f"absorbed effects need a smooth loss, which a quantile's is not. {_DUMMIES}")
     if is_dask(data):
         raise InputError(f"absorbed effects need all the rows in memory. Pass data[columns].compute(). {_DUMMIES}")
@@ -136,7 +135,7 @@ class _Fitter:
             return self.once(loss, block, factors, start)
         unsolved = Problem(Linear(block.x.shape[0]), loss, LocalRows(block))
         pilot = _new_loss(unsolved, rule.pilot(unsolved))
-        fit = self.once(Gaussian() if isinstance(pilot, Quantile) else pilot, block, factors, start)
+        fit = self.once(pilot if pilot.smooth else Gaussian(), block, factors, start)
         for _ in range(_MOST_ROUNDS):
             if fit.separated is not None:
                 return fit

@@ -12,7 +12,6 @@ from nlinfer.core.curves import Curve, Expression
 from nlinfer.core.linalg import INTERPOLATED, diagonal, dot, gram, inflation, matvec, weigh, whiten
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, concatenate, row_weights, thin
-from nlinfer.families.quantile import Quantile
 from nlinfer.solvers.change_points import locate
 from nlinfer.solvers.kinks import may_be_kinked, settle
 from nlinfer.solvers.loop import Solution, merge
@@ -48,7 +47,7 @@ _FAR_SIDE = np.geomspace(1e-6, 1e18, 49)
 
 def _settled(problem: Problem, solution: Solution, maxiter: int | None) -> Solution:
     """Finish the members that stopped at a kink of the loss."""
-    if isinstance(problem.loss, Quantile):
+    if not problem.loss.smooth:
         return solution
     stopped = np.flatnonzero(~solution.converged & np.isfinite(solution.value) & (solution.iterations != maxiter))
     if not len(stopped):

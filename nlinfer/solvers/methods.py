@@ -196,7 +196,7 @@ _PENALISED = ("coordinate", "proximal")
 
 
 def _suite(problem: Problem) -> Suite:
-    return QUANTILE if isinstance(problem.loss, Quantile) else SMOOTH
+    return SMOOTH if problem.loss.smooth else QUANTILE
 
 
 def _obstacle(problem: Problem, name: str) -> str | None:

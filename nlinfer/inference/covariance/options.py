@@ -7,7 +7,6 @@ from dataclasses import replace
 from nlinfer.core.loss import Loss
 from nlinfer.errors import InputError, check_choice
 from nlinfer.families.base import Family
-from nlinfer.families.quantile import Quantile
 from nlinfer.inference.covariance.base import CovarianceType
 from nlinfer.inference.covariance.classical import Classical, Quasi
 from nlinfer.inference.covariance.cosines import UnknownLags
@@ -45,7 +44,7 @@ _WITH_CLUSTERS = {"HC0": "CR0", "HC1": "CR1", "HC2": "CR2", "HC3": "CR3", "robus
 
 def _serving(loss: Loss) -> tuple[list[CovarianceType], type[Sandwich]]:
     """Return a loss's covariances for independent rows, and the class of its sandwich for others."""
-    return (_QUANTILE, DependentQuantile) if isinstance(loss, Quantile) else (_SMOOTH, Sandwich)
+    return (_SMOOTH, Sandwich) if loss.smooth else (_QUANTILE, DependentQuantile)
 
 
 def independent_names(family: Family) -> list[str]:

@@ -19,7 +19,6 @@ from nlinfer.core.rows import Block
 from nlinfer.core.threads import progress
 from nlinfer.errors import DataError
 from nlinfer.families.gaussian import Gaussian
-from nlinfer.families.quantile import Quantile
 from nlinfer.inference.covariance.base import FitCovariance
 from nlinfer.inference.covariance.change_points import with_change_point_ends
 from nlinfer.inference.estimate import batch_size
@@ -164,7 +163,7 @@ class ProfileIntervals(Delta):
 
     def takes_batches(self, problem: Problem) -> bool:
         # A linear fit may be separated, and a check loss has no curvature to step by.
-        return not (problem.mean.linear or isinstance(problem.loss, Quantile))
+        return problem.loss.smooth and not problem.mean.linear
 
     def coefficients(self, covariance: FitCovariance, alpha: float) -> Array | None:
         return self._ends(covariance, None, alpha)
