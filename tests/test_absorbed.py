@@ -261,7 +261,11 @@ def test_the_bootstrap_agrees_with_the_sandwich(data, cluster, kind):
         (lambda d: nlinfer.ols("y ~ x + z", d).fit().lr_test(nlinfer.ols("y ~ x | firm", d).fit()), InputError, "both"),
         (lambda d: nlinfer.kernel_ridge("y ~ x | firm", d), FormulaError, "would absorb"),
         (lambda d: nlinfer.ols("y ~ x | firm | year", d), FormulaError, "one '|'"),
-        (lambda d: nlinfer.ols("y ~ x + (1 | year) | firm", d), FormulaError, "both absorbed and random"),
+        (
+            lambda d: nlinfer.ols("y ~ x + (1 | year) | firm", d),
+            InputError,
+            "both absorb fixed effects and have random",
+        ),
         (lambda d: nlinfer.ols("y ~ x | firm^year", d), FormulaError, "a:b"),
         (lambda d: nlinfer.ols("y ~ 1 | firm", d), FormulaError, "needs a regressor"),
         (lambda d: nlinfer.ols("y ~ x | frim", d), FormulaError, "firm"),

@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 import tracemalloc
+from collections import defaultdict
 
 import dask
 import dask.dataframe as dd
@@ -114,10 +115,11 @@ def answer(fit):
     return pd.concat([fit.params, fit.bse, fit.df_inference], axis=1).to_numpy(), fit.objective
 
 
-def scrambled(data, partitions=4):
+def scrambled(data, partitions=4, seed=0):
     """A Dask frame whose partitions come back in another order each time that they are computed."""
+    streams = defaultdict(lambda: np.random.default_rng(seed))
     return dd.from_pandas(data, npartitions=partitions).map_partitions(
-        lambda part: part.sample(frac=1, random_state=np.random.default_rng()), meta=data[:0]
+        lambda part: part.sample(frac=1, random_state=streams[part.index[0]]), meta=data[:0]
     )
 
 

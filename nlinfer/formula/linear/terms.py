@@ -65,30 +65,26 @@ def _unquote(code: str) -> str:
     return re.sub(r"""\b_Q\((['"])(.*?)\1\)""", r"`\2`", code)
 
 
-def _bars(formula: str) -> tuple[list[int], bool]:
-    """Return where a formula has a ``|`` outside all brackets, and whether it has one in a term's own parentheses."""
+def _bars(formula: str) -> list[int]:
+    """Return where a formula has a ``|`` outside all brackets."""
     plain = _QUOTED.sub(lambda match: "_" * len(match[0]), formula)
-    places, calls, grouped = [], [], False
+    places, depth = [], 0
     for match in re.finditer(r"[(\[{}\])|]", plain):
         if match[0] in "([{":
-            calls.append(match[0] != "(" or bool(re.search(r"[\w)\]]\s*$", plain[: match.start()])))
+            depth += 1
         elif match[0] != "|":
-            del calls[-1:]
-        elif not calls:
+            depth = max(depth - 1, 0)
+        elif not depth:
             places.append(match.start())
-        else:
-            grouped = grouped or not any(calls)
-    return places, grouped
+    return places
 
 
 def split_absorbed(formula: str) -> tuple[str, str | None]:
     """Return a formula without its absorbed terms, and the text of those if there are any."""
-    places, grouped = _bars(formula) if "|" in formula else ([], False)
+    places = _bars(formula) if "|" in formula else []
     if not places:
         return formula, None
     text, absorbed = formula[: places[0]], formula[places[0] + 1 :]
-    if grouped:
-        raise FormulaError("a formula cannot have both absorbed and random effects. Write one kind as terms, by C().")
     if len(places) > 1 or "~" in absorbed or not absorbed.strip() or text.rstrip().endswith("~"):
         raise FormulaError(
             f"{formula!r} must have one '|', between the regressors and the factors to absorb, as in "
@@ -104,7 +100,7 @@ def split_absorbed(formula: str) -> tuple[str, str | None]:
 
 def refuse_bar(formula: str) -> None:
     """Refuse absorbed terms in the formula of a model that cannot absorb."""
-    if "|" in formula and _bars(formula)[0]:
+    if "|" in formula and _bars(formula):
         raise FormulaError(
             f"the '|' in {formula!r} would absorb effects, which only ols, poisson and the other models of a linear "
             "predictor do. Write the factor as C(firm), or in a curve as params={'a': '~ C(firm)'}. For Python's "
