@@ -93,8 +93,9 @@ class _Joint(Loss):
 def solve_jointly(problem: Problem, start: Array, tol: float | None) -> tuple[Solution, Array] | None:
     """Return a single fit's solution and its family's parameter, ``(1, 1)``, or None if this way does not serve."""
     mean, family = problem.mean, problem.loss
-    plain = type(mean) is Linear and len(start) == 1 and problem.bounds is None
-    if not (plain and isinstance(family, TwoPartFamily) and family.orthogonal and family.own > 0):
+    if type(mean) is not Linear or len(start) > 1 or problem.bounds is not None:
+        return None
+    if not (isinstance(family, TwoPartFamily) and family.orthogonal and family.own > 0):
         return None
     joint = Problem(_Extended(mean), _Joint(replace(family, concentrated=False), mean), problem.rows)
     found = solve(joint, np.c_[start, 0], _MOST_ITERATIONS, tol)
