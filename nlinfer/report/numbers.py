@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import pandas as pd
+
 #: Powers of ten that are written without an exponent.
 _PLAIN = range(-4, 7)
 
@@ -36,6 +38,12 @@ def column(values: Sequence[float], errors: Sequence[float] | None = None) -> li
     alone = [number(value, error=error) for value, error in pairs]
     decimals = max((len(text.partition(".")[2]) for text in alone if "e" not in text), default=0)
     return [number(value, error=error, decimals=decimals) for value, error in pairs]
+
+
+def first_few(estimates: pd.Series, count: int = 4) -> str:
+    """Write the first estimates on one line, with their names."""
+    shown = [f"{name}={number(value)}" for name, value in estimates.iloc[:count].items()]
+    return ", ".join(shown + ["..."] * (len(estimates) > count))
 
 
 def pvalue(value: float) -> str:

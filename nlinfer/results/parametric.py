@@ -1021,8 +1021,7 @@ class Results(StatsmodelsNames):
 
     def __repr__(self) -> str:
         model = self.model
-        shown = [f"{name}={numbers.number(value)}" for name, value in self.params.iloc[:4].items()]
-        estimates = ", ".join(shown + ["..."] * (len(self.params) > 4))
+        estimates = numbers.first_few(self.params)
         state = "" if self.converged else ", NOT CONVERGED"
         what = f"{type(model).__name__} results: {model.description}"
         return f"<{what}, {self.nobs:,} rows, {self.cov_type} errors{state}; {estimates}>"

@@ -174,11 +174,11 @@ class Prediction(Bands):
         if np.isinf(replicates):
             return np.array(ends)
         fit, (weights, trials) = self._fit, self._new.rows.collect(_weights_and_trials)
-        weights = new_weights(fit, self._new.rows.whole(), weights)
-        if learned := fit.estimate.nuisance:
-            weights = weights / learned.rule.relative_variance(learned.state, self._new.rows.whole(), mean)
-        scatter = _SCATTERS.setdefault(fit, Scatter(fit.covariance, fit.measures))
         rows = self._new.rows.whole()
+        weights = new_weights(fit, rows, weights)
+        if learned := fit.estimate.nuisance:
+            weights = weights / learned.rule.relative_variance(learned.state, rows, mean)
+        scatter = _SCATTERS.setdefault(fit, Scatter(fit.covariance, fit.measures))
         forecast = Forecast(
             mean, errors, self._predictor[2], weights, trials, replicates, *scatter.at(rows, mean, replicates)
         )

@@ -120,10 +120,19 @@ def why_unfinished(problem: Problem, solution: Solution) -> list[str]:
     ]
 
 
-def _doubtful(problem: Problem, solution: Solution) -> Array:
-    """Mark fits that did not converge, that are almost flat, or in which some parameter has ceased to matter."""
+def doubtful_members(problem: Problem, solution: Solution, maxiter: int | None) -> Array:
+    """Find the fits that did not converge, that are almost flat, or in which some parameter has ceased to matter.
+
+    One that stopped at the user's own limit is left as it is.
+    """
     state = health(problem, solution.params)
-    return ~solution.converged | state.saturated | state.flat
+    return np.flatnonzero((~solution.converged | state.saturated | state.flat) & (solution.iterations != maxiter))
+
+
+def improves(found: Solution, solution: Solution, index: Array, tie: float) -> Array:
+    """Mark the refits of the members `index` that are lower, or within the fraction `tie` and newly converged."""
+    margin = np.where(found.converged & ~solution.converged[index], tie, -tie)
+    return found.value < np.fmin(solution.value[index], np.inf) * (1 + margin)
 
 
 def _search_sizes(problem: Problem) -> tuple[int, ...]:
@@ -260,8 +269,7 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
     else:
         solution = polish(problem, guess, _PATIENCE if maxiter is None else maxiter, tol)
     for size in sizes:
-        # A fit that stopped at the user's own limit is left as it is.
-        index = np.flatnonzero(_doubtful(problem, solution) & (solution.iterations != maxiter))
+        index = doubtful_members(problem, solution, maxiter)
         if not len(index):
             break
         part = problem.members(index)
@@ -270,10 +278,8 @@ def fit_curve(problem: Problem, guess: Array, maxiter: int | None, tol: float | 
         start, rival = find_start(searched_on, guess[index], size)
         if sampled and solution.converged[0] and not _promises(searched_on, start, solution.params):
             continue
-        found, before = _finish(part, start, maxiter, tol), np.fmin(solution.value[index], np.inf)
-        better = found.value < before * np.where(
-            found.converged & ~solution.converged[index], 1 + _SAME_LOSS, 1 - _SAME_LOSS
-        )
+        found = _finish(part, start, maxiter, tol)
+        better = improves(found, solution, index, _SAME_LOSS)
         solution = merge(solution, index, found, better)
         searched[index[better]], other[index[better]] = True, rival[better]
     if maxiter is None:

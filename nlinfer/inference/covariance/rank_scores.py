@@ -65,9 +65,13 @@ class RankScores:
         unit = float(np.linalg.norm(self._contrasts[j]))
         return self._contrasts[j] / unit, unit
 
+    def _others(self, direction: Array) -> Array:
+        """Return orthonormal columns for the changes of the fit that leave a coefficient as it is."""
+        return np.linalg.svd(direction[None])[2][1:] @ self._x
+
     def _score_sd(self, direction: Array) -> float:
         """Return the standard deviation of the score, which unequal densities raise (Koenker and Machado 1999)."""
-        others = np.linalg.svd(direction[None])[2][1:] @ self._x
+        others = self._others(direction)
         weighted = others * self._densities
         shift = np.linalg.solve(weighted @ others.T, weighted @ (direction @ self._x))
         return float(np.sqrt(self._q * (1 - self._q) * (1 + shift @ shift)))
@@ -96,7 +100,7 @@ class RankScores:
         move = -self._params[j] / unit
         if abs(move) <= _STEP * np.abs(self._residuals).mean():  # the estimate is zero, but for rounding
             return 1.0
-        others = np.linalg.svd(direction[None])[2][1:] @ self._x
+        others = self._others(direction)
         at_zero, nearer = (
             self._fit(self._residuals - part * move * direction @ self._x, others)[1] for part in (1, 1 - _STEP)
         )

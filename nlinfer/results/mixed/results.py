@@ -429,8 +429,7 @@ class MixedResults(Declining, TypicalInference):
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
-        shown = [f"{name}={numbers.number(value)}" for name, value in self.params.iloc[:4].items()]
-        estimates = ", ".join(shown + ["..."] * (len(self.params) > 4))
+        estimates = numbers.first_few(self.params)
         return f"{repr(self.model)[:-1]}, {self.cov_type} errors{state}; {estimates}>"
 
 

@@ -12,7 +12,7 @@ from nlinfer.core.curves import Submodels
 from nlinfer.core.ode.mean import Dynamics
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import Block, LocalRows, row_weights, thin
-from nlinfer.solvers.curve import _doubtful, polish
+from nlinfer.solvers.curve import doubtful_members, improves, polish
 from nlinfer.solvers.loop import Solution, merge
 from nlinfer.solvers.ode.search import approach, search
 from nlinfer.solvers.solve import solve
@@ -90,14 +90,12 @@ def fit_system(problem: Problem, guess: Array, maxiter: int | None, tol: float |
     start = approach(problem, guess) if maxiter is None else guess
     solution = polish(problem, start, _PATIENCE if maxiter is None else maxiter, tol)
     searched, other = np.zeros(len(guess), bool), np.full(guess.shape, np.nan)
-    # A fit that stopped at the user's own limit is left as it is.
-    index = np.flatnonzero(_doubtful(problem, solution) & (solution.iterations != maxiter))
+    index = doubtful_members(problem, solution, maxiter)
     if len(index):
         part = problem.members(index)
         start, rival = find_system_start(part, guess[index], size)
         found = polish(part, start, limit, tol)
-        margin = np.where(found.converged & ~solution.converged[index], _SAME_LOSS, -_SAME_LOSS)
-        better = found.value < np.fmin(solution.value[index], np.inf) * (1 + margin)
+        better = improves(found, solution, index, _SAME_LOSS)
         solution = merge(solution, index, found, better)
         searched[index[better]], other[index[better]] = True, rival[better]
     return solution, searched, other
