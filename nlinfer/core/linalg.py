@@ -8,6 +8,9 @@ import numpy as np
 
 from nlinfer.core import Array
 
+#: A matrix product repays rearranging its operands only beyond this many columns.
+_FEW_COLUMNS = 20
+
 EPS = float(np.finfo(float).eps)
 #: A residual this small beside its response is the rounding of a fit that passes through the row.
 INTERPOLATED = 1e-11
@@ -20,6 +23,11 @@ _LEAST_PIVOT = 50 * EPS
 def times(a: Array | None, b: Array | None) -> Array | None:
     """Multiply row weights, where None stands for one."""
     return b if a is None else a if b is None else a * b
+
+
+def reciprocal(values: Array) -> Array:
+    """Return one over each positive value, and zero for the others."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
 
 
 def weigh(values: Array, weights: Array | None) -> Array:
@@ -74,6 +82,16 @@ def gram(x: Array, weights: Array | None = None) -> Array:
     if batch_innermost(scaled):
         return np.einsum("...im,...jm->...ij", scaled, x)
     return np.dot(scaled, x.T) if scaled.ndim == 2 else scaled @ transpose(x)
+
+
+def narrow_gram(x: Array, weights: Array | None = None) -> Array:
+    """Return the `gram` of one set of columns. For a few, a product with each in turn is several times quicker."""
+    if len(x) > _FEW_COLUMNS:
+        return gram(x, weights)
+    matrix = np.empty((len(x), len(x)))
+    for j, column in enumerate(x):
+        matrix[j, : j + 1] = matrix[: j + 1, j] = x[: j + 1] @ weigh(column, weights)
+    return matrix
 
 
 def lower_product(lower: Array, x: Array) -> Array:

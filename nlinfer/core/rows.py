@@ -205,6 +205,24 @@ class _Derived:
         return self.function(*(source.take(index) for source in self.sources))
 
 
+@dataclass(frozen=True)
+class _Selected:
+    source: Source
+    positions: Array
+
+    def take(self, index: slice | Array) -> Block:
+        return self.source.take(self.positions[index].astype(np.intp))
+
+
+@dataclass(frozen=True)
+class _Clustered:
+    source: Source
+    clusters: Array | None
+
+    def take(self, index: slice | Array) -> Block:
+        return self.source.take(index)._replace(clusters=None if self.clusters is None else self.clusters[..., index])
+
+
 def _adopt_clusters(block: Block, other: Block) -> Block:
     return block._replace(clusters=other.clusters)
 
@@ -214,9 +232,9 @@ class LocalRows(Rows):
 
     _length: int
 
-    def __init__(self, source: Source, like: LocalRows | None = None) -> None:
+    def __init__(self, source: Source, like: LocalRows | None = None, count: int | None = None) -> None:
         if like is not None:
-            self.count, self._length = like.count, like._length
+            self.count, self._length = like.count if count is None else count, like._length
         elif isinstance(source, Block):
             self.count, width = source.y.shape[-1], source.x.shape[-2]
             fewest, most = thresholds.BLOCK_ROWS
@@ -247,19 +265,31 @@ class LocalRows(Rows):
     def by_partition(self, function: Callable[[LocalRows], LocalRows]) -> LocalRows:
         return function(self)
 
+    def select(self, positions: Array | None) -> LocalRows:
+        """Return the rows at some `positions`, or all for None. Many are copied only a block at a time."""
+        return self if positions is None else LocalRows(_Selected(self._source, positions), self, len(positions))
+
+    def with_clusters(self, codes: Array | None) -> LocalRows:
+        """Return these rows with `codes` as their clusters."""
+        source = self._source
+        labelled = source._replace(clusters=codes) if isinstance(source, Block) else _Clustered(source, codes)
+        return LocalRows(labelled, like=self)
+
     def with_clusters_of(self, labelled: LocalRows) -> LocalRows:
-        source, other = self._source, labelled._source
-        if not isinstance(other, Block):
-            return self.transform(_adopt_clusters, labelled)
-        if isinstance(source, Block):
-            return LocalRows(source._replace(clusters=other.clusters), like=self)
-        labels = Block(other.y, other.y[None], clusters=other.clusters)  # so that no second design is built
-        return LocalRows(_Derived(_adopt_clusters, (source, labels)), like=self)
+        if isinstance(labelled._source, Block | _Clustered):  # so that no second design is built
+            return self.with_clusters(labelled._source.clusters)
+        return self.transform(_adopt_clusters, labelled)
+
+    def clusters(self) -> Array:
+        """Return the codes of all the rows' clusters."""
+        if isinstance(self._source, Block | _Clustered):
+            return np.asarray(self._source.clusters)
+        return self.collect(lambda block: np.asarray(block.clusters))
 
     @property
     def clustered(self) -> bool:
         source = self._source
-        return source.clusters is not None if isinstance(source, Block) else super().clustered
+        return source.clusters is not None if isinstance(source, Block | _Clustered) else super().clustered
 
     def take(self, index: slice | Array) -> Block:
         """Select rows by position."""

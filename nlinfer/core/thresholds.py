@@ -48,6 +48,8 @@ GATHERED_ENTRIES = 2**24
 #: Up to this many rows, a fold of a cross-validation is copied out, not marked by zero weights.
 COPIED_FOLD_ROWS = 50_000
 
+#: The rows in one piece of a fit with absorbed effects, whose columns and levels stay in cache.
+PIECE_ROWS = 2**16
 #: A table of two absorbed factors is dense while it has at most this many cells a row.
 DENSE_CELLS = 4
 #: Up to this many levels beside the largest factor's, their equations are factored at once, and not iterated.

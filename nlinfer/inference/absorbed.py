@@ -7,15 +7,17 @@ profiles then equal those of the fit with dummies, given the effects' rank and t
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Factors, Projection
+from nlinfer.core.effects import Factors, Levels, at_levels
 from nlinfer.core.loss import Loss
 from nlinfer.core.means import Linear
-from nlinfer.core.rows import Block
+from nlinfer.core.pieces import Piece
+from nlinfer.core.projection import Projection
+from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import InputError
 from nlinfer.inference.estimate import Estimate
 from nlinfer.solvers.absorbed import PROJECTED, EffectsFit, fit_effects
@@ -32,19 +34,16 @@ class Concentrated(Linear):
 
     Attributes
     ----------
-    keys : list of str
-        The extras of a block that hold its rows' levels.
-    data : Block
+    rows : LocalRows
         The rows that the effects are fitted to, whose levels are `factors`.
     bias : ndarray, (p,), optional
         What has been taken off the coefficients, which are then not the optimum.
     """
 
-    keys: list[str]
     fit: EffectsFit
     factors: Factors
     loss: Loss
-    data: Block
+    rows: LocalRows
     bias: Array | None = None
     _refits: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False)
 
@@ -52,10 +51,7 @@ class Concentrated(Linear):
 
     def at_rows(self, values: Array, block: Block, every: bool = False) -> Array:
         """Add up `values`, ``(..., levels)``, over each row's levels in the active factors, or in `every` one."""
-        factors = self.factors
-        chosen = range(len(self.keys)) if every else factors.active
-        first, *others = (values[..., factors.spans[k]].take(block.extras[self.keys[k]], -1) for k in chosen)
-        return sum(others, first)
+        return at_levels(values, self.factors.spans, block, None if every else self.factors.active)
 
     @cached_property
     def _ties(self) -> tuple[Array, Array]:
@@ -63,8 +59,11 @@ class Concentrated(Linear):
         explained = np.flatnonzero(self.fit.null.diagonal())
         if not len(explained):
             return explained, np.zeros(0)
-        x = self.data.x[..., slice(None)]
-        return explained, np.abs(self.fit.null[explained]) @ (_TIE_HOLDS * x.std(1) + PROJECTED * np.abs(x).max(1))
+        rows = self.rows
+        centres = rows.reduce(lambda block: (block.x.sum(1),))[0] / rows.count
+        spreads = np.sqrt(rows.reduce(lambda block: (np.square(block.x.T - centres).sum(0),))[0] / rows.count)
+        largest = np.max(list(rows.map(lambda block: np.abs(block.x).max(1))), 0)
+        return explained, np.abs(self.fit.null[explained]) @ (_TIE_HOLDS * spreads + PROJECTED * largest)
 
     def within(self, block: Block) -> Array:
         """Return what the effects leave of the design. A tie among its columns holds exactly, wherever it holds."""
@@ -75,10 +74,17 @@ class Concentrated(Linear):
             x[explained] -= np.where(np.abs(stray) <= slack[:, None], stray, 0)
         return x
 
+    def _as_offset(self, params: Array, block: Block) -> Block:
+        """Return rows without a design, whose offset includes its part of the predictor at `params`, ``(p,)``."""
+        eta = params @ self.within(block)
+        return block._replace(x=block.x[:0], offset=eta if block.offset is None else eta + block.offset)
+
+    def _with_effects(self, block: Block) -> Array:
+        return block.offset + self.at_rows(self.fit.effects, block)
+
     def tangent(self, params: Array, block: Block) -> Array:
         """Return the predictor if the effects followed the coefficients, ``(p,)``, only to first order."""
-        eta = params @ self.within(block) + self.at_rows(self.fit.effects, block)
-        return eta if block.offset is None else eta + block.offset
+        return self._with_effects(self._as_offset(params, block))
 
     def effects(self, params: Array) -> Array:
         """Return the best effects beside ``params @ within``. Under least squares they are always the same."""
@@ -91,10 +97,8 @@ class Concentrated(Linear):
             )
         effects = self._refits.get(params.tobytes())
         if effects is None:
-            data = self.data.take(slice(None))
-            start = self.tangent(params, data)
-            offset = start - self.at_rows(self.fit.effects, data)
-            effects = fit_effects(self.loss, data._replace(x=data.x[:0], offset=offset), self.factors, start).effects
+            rows = self.rows.transform(partial(self._as_offset, params))
+            effects = fit_effects(self.loss, rows, self.factors, self._with_effects).effects
             if len(self._refits) >= _REMEMBERED:
                 self._refits.clear()
             self._refits[params.tobytes()] = effects
@@ -111,9 +115,13 @@ class Concentrated(Linear):
         """A random change of the effects that moves no fitted row. It moves any row that they do not determine."""
         factors = self.factors
         change = np.random.default_rng(0).normal(size=factors.size)
-        moves = self.at_rows(change, self.data, every=True)
-        tolerance = PROJECTED * np.sqrt([moves @ moves])
-        return change - Projection(factors, None).solve(factors.sums([moves], [None]), tolerance)[0]
+
+        def part(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[Array]]:
+            moves = Levels(factors.spans, [codes[piece.rows] for codes in factors.codes]).at_rows(change)
+            return [moves], (moves @ moves,)
+
+        sums, squares = factors.sweep(part, 1)
+        return change - Projection(factors, None).solve(sums, PROJECTED * np.sqrt(squares))[0]
 
     def determines(self, block: Block) -> Array:
         """Mark the rows whose sum of effects has an estimate, as it has not across disconnected sets of levels."""

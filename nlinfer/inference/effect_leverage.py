@@ -1,23 +1,23 @@
 """The leverage of absorbed effects, in rows and in clusters, from sums over their levels.
 
-It is exact for one factor and for balanced ones. Otherwise, what the
-largest factor leaves of another is taken level by level, so that a firm's effect rests on its movers alone, and is
-scaled to the right trace.
+It is exact for one factor and for balanced ones. Otherwise, what the largest factor leaves of another is taken level by
+level, so that a firm's effect rests on its movers alone, and is scaled to the right trace.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Crossing, Factors, lies_within, reciprocal
-from nlinfer.core.linalg import weigh
+from nlinfer.core.codes import cross, lies_within, tally
+from nlinfer.core.effects import Factors
+from nlinfer.core.linalg import reciprocal, weigh
+from nlinfer.core.pieces import Piece, Pieces
+from nlinfer.core.rows import LocalRows, Rows, add_up
 from nlinfer.inference.whitening import leverage_factor
-from nlinfer.solvers.absorbed import by_blocks
 
 #: A cell with all but this fraction of its level's weight in the largest factor is that whole level.
 _WHOLE = 1e-12
@@ -25,127 +25,165 @@ _WHOLE = 1e-12
 _MOST_LEVELS = 2
 
 
-def _level_weights(factors: Factors, k: int, weights: Array | None) -> Array:
-    return factors.counts[k] if weights is None else np.bincount(factors.codes[k], weights, factors.sizes[k])
-
-
-class _Remainder(NamedTuple):
-    """What the largest factor leaves of another one's weights.
+class Units(NamedTuple):
+    """The sampling units of a fit with absorbed effects, which are its rows or its clusters.
 
     Attributes
     ----------
-    crossing : Crossing
-    totals, left : ndarray, (cells,)
-        The weight of each cell of the two, and the fraction of that which is left.
-    information : ndarray, (levels,)
-        The weight that is left in each level.
+    pieces : Pieces
+        An order of the rows in which no unit spans two pieces.
+    clusters : ndarray, (n,), optional
+        In that order.
+    crossed : list of int
+        The active factors whose effects have a leverage in the units. Those that lie within clusters have none.
+    """
+
+    pieces: Pieces
+    clusters: Array | None
+    crossed: list[int]
+
+    @classmethod
+    def of(cls, factors: Factors, rows: Rows) -> Units:
+        """Return the units of the fitted `rows`."""
+        assert isinstance(rows, LocalRows)
+        if not rows.clustered:
+            return cls(factors.pieces, None, factors.active)
+        clusters = rows.clusters()
+        arranged = factors.pieces.arrange(clusters)
+        crossed = [k for k in factors.active if not lies_within(factors.codes[k], factors.sizes[k], arranged)]
+        if (pieces := factors.pieces.holding(arranged)) is not None:
+            return cls(pieces, arranged, crossed)
+        pieces = Pieces.of(clusters, tally(clusters, int(clusters.max()) + 1))
+        return cls(pieces, pieces.arrange(clusters), crossed)
+
+
+class _Effect(NamedTuple):
+    """What informs one factor's effects: all the rows' weight for the largest, and otherwise what that leaves of it.
+
+    Attributes
+    ----------
+    codes : ndarray, (n,)
+    left : ndarray, (n,), optional
+        The fraction of each row's weight that is left, unless all is.
+    precision : ndarray, (levels,)
+        One over the weight that is left in each level.
     free : ndarray, (levels,)
         The fraction of the effects in each level's connected set that are not redundant.
+    power : ndarray, (levels,)
+        The multiple of a level's own leverage in a cluster that its informing rows have.
     """
 
-    crossing: Crossing
-    totals: Array
-    left: Array
-    information: Array
+    codes: Array
+    left: Array | None
+    precision: Array
     free: Array
+    power: Array
 
-    @classmethod
-    def of(cls, factors: Factors, k: int, weights: Array | None) -> _Remainder:
-        crossing = factors.crossings[factors.active[0], k]
-        totals = crossing.totals(weights)
-        left = 1 - totals * crossing.of_first(reciprocal(crossing.sums(totals, 0)))
-        left[left < _WHOLE] = 0
-        sets = crossing.components[1]
-        return cls(crossing, totals, left, crossing.sums(totals * left, 1), 1 - 1 / np.bincount(sets)[sets])
+    def inflate(self, piece: Piece, clusters: Array, weights: Array | None, columns: Sequence[Array]) -> None:
+        """Multiply a piece's whitened columns, in place, by ``(I - H) ** -0.5`` for each cluster's block H.
+
+        A block has an eigenvector for each level: the root weights of the rows that inform it.
+        """
+        left = piece.of(self.left)
+        informing = slice(None) if left is None or left.all() else np.flatnonzero(left)
+        clusters, weights = clusters[informing], None if weights is None else weights[informing]
+        if not len(clusters):
+            return
+        cells = cross(clusters, self.codes[piece.rows][informing], (piece.size, len(self.precision)))
+        totals = cells.totals(weights)
+        parts = totals if left is None else cells.totals(weigh(left[informing], weights))
+        inflation = leverage_factor(parts * cells.spread(self.precision, 1)) ** cells.spread(self.power / 2, 1)
+        gain, root = (inflation - 1) * reciprocal(totals), None if weights is None else np.sqrt(weights)
+        for column in columns:
+            shifts = gain * cells.totals(weigh(column[informing], root))
+            column[informing] += weigh(shifts.take(cells.cells), root)
 
 
-def residual_fractions(factors: Factors, weights: Array | None) -> Array:
-    """Return one less each row's leverage. Beyond the largest factor, what each one leaves is multiplied."""
+def _of_largest(factors: Factors, weights: Array | None) -> _Effect:
+    k = factors.active[0]
+    ones = np.ones(factors.sizes[k])
+    return _Effect(factors.codes[k], None, reciprocal(factors.weights(k, weights)), ones, ones)
+
+
+def _of_others(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> list[_Effect]:
     largest, *others = factors.active
-    first = 1 - weigh(reciprocal(_level_weights(factors, largest, weights)).take(factors.codes[largest]), weights)
-    fractions = first
-    for k in others:
-        crossing, _, left, information, free = _Remainder.of(factors, k, weights)
-        leverage = weigh((left * crossing.of_second(free * reciprocal(information))).take(crossing.cells), weights)
-        fractions = fractions * np.maximum(1 - leverage * reciprocal(first), 0)
-    return fractions
+    lefts, crossings = {k: np.empty(factors.pieces.count) for k in chosen}, factors.crossings
+
+    def fill(piece: Piece) -> tuple[Array, Array]:
+        crossing = crossings[piece.number]
+        totals = crossing.totals(piece.of(weights))
+        left = 1 - totals * crossing.spread(len(others) * reciprocal(crossing.sums(totals, 0)), 0)
+        informing = left >= _WHOLE
+        left *= informing
+        for k, values in lefts.items():
+            values[piece.rows] = left.take(crossing.cells[others.index(k)])
+        return crossing.sums(totals * left, 1), crossing.sums(totals * informing, 1)
+
+    sums = np.zeros((2, factors.size))
+    sums[:, factors.others] = add_up(factors.pieces.map(fill))
+
+    def effect(k: int) -> _Effect:
+        (information, informing), sets = sums[:, factors.spans[k]], factors.connected_sets(largest, k)[1]
+        precision, free = reciprocal(information), 1 - 1 / np.bincount(sets)[sets]
+        return _Effect(
+            factors.codes[k], lefts[k], precision, free, np.minimum(free * informing * precision, _MOST_LEVELS)
+        )
+
+    return list(map(effect, chosen))
 
 
-def crossed_factors(factors: Factors, clusters: Array) -> list[int]:
-    """Return the factors that have a level in several clusters."""
-    return [k for k in factors.active if not lies_within(factors.codes[k], factors.sizes[k], clusters)]
+def _effects(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> list[_Effect]:
+    largest, others = factors.active[0], [k for k in chosen if k != factors.active[0]]
+    first = [_of_largest(factors, weights)] if largest in chosen else []
+    return first + (_of_others(factors, weights, others) if others else [])
 
 
-class _Axes(NamedTuple):
-    """The eigenvectors of a factor's blocks of the hat matrix: one for each level in each cluster.
+def row_leverages(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> Array:
+    """Return each arranged row's leverage on the `chosen` factors, which begin with the largest.
 
-    Attributes
-    ----------
-    cells : Crossing
-        Of the clusters and the levels.
-    counted : ndarray of bool, (n,), optional
-        The rows that inform their level, if not all do.
-    gain : ndarray, (cells,)
-        ``(1 - eigenvalue) ** -0.5 - 1``, over the weight of those rows.
+    Beyond that one, the fractions of a residual that they leave are multiplied.
     """
+    largest, *others = _effects(factors, weights, chosen)
 
-    cells: Crossing
-    counted: Array | None
-    gain: Array
+    def part(piece: Piece) -> Array:
+        own = piece.of(weights)
+        leverage = weigh(largest.precision.take(largest.codes[piece.rows]), own)
+        first = 1 - leverage
+        for codes, left, precision, free, _ in others:
+            further = weigh(weigh((free * precision).take(codes[piece.rows]), piece.of(left)), own)
+            leverage += (1 - leverage) * np.minimum(further * reciprocal(first), 1)
+        return leverage
 
-    @classmethod
-    def of(cls, factors: Factors, k: int, weights: Array | None, clusters: Array) -> _Axes:
-        largest, shape, counted = factors.active[0], (int(clusters.max()) + 1, factors.sizes[k]), None
-        if k == largest:
-            cells = Crossing(clusters, factors.codes[k], shape)
-            totals = cells.totals(weights)
-            parts, information, power = totals.copy(), cells.sums(totals, 1), np.ones(shape[1])
-        else:
-            cells, totals, parts, information, free = _Remainder.of(factors, k, weights)
-            power = np.minimum(free * cells.sums(totals * (parts > 0), 1) * reciprocal(information), _MOST_LEVELS)
-            if clusters is factors.codes[largest]:
-                parts *= totals
-            else:
-                left, cells = parts.take(cells.cells), Crossing(clusters, factors.codes[k], shape)
-                counted = left > 0
-                totals, parts = cells.totals(weigh(counted, weights)), cells.totals(weigh(left, weights))
-        parts *= cells.of_second(reciprocal(information))
-        gain = leverage_factor(parts)
-        gain **= cells.of_second(power / 2)
-        gain -= 1
-        gain *= reciprocal(totals)
-        return cls(cells, counted, gain)
-
-    def inflate(self, column: Array, weights: Array | None) -> None:
-        """Apply the gains to a whitened column, in place."""
-
-        def along(values: Array, rows: slice) -> Array:
-            values = weigh(values, None if weights is None else np.sqrt(weights[rows]))
-            return weigh(values, None if self.counted is None else self.counted[rows])
-
-        scaled = np.empty(len(column))
-        by_blocks(lambda rows: np.copyto(scaled[rows], along(column[rows], rows)), len(column))
-        shifts = self.cells.totals(scaled)
-        shifts *= self.gain
-
-        def shift(rows: slice) -> None:
-            column[rows] += along(shifts.take(self.cells.cells[rows]), rows)
-
-        by_blocks(shift, len(column))
+    return factors.pieces.collect(part)
 
 
-def inflation(factors: Factors, weights: Array | None, clusters: Array | None) -> Callable[[Array], None]:
-    """Return what multiplies a whitened column, in place, by ``(I - H) ** -0.5`` for each unit's block H."""
-    if clusters is None:
-        return partial(_scale, np.sqrt(leverage_factor(1 - residual_fractions(factors, weights))))
-    every = [_Axes.of(factors, k, weights, clusters) for k in crossed_factors(factors, clusters)]
+def inflation(
+    factors: Factors, weights: Array | None, units: Units, chosen: Sequence[int]
+) -> Callable[[Piece, Sequence[Array]], None]:
+    """Return what multiplies the whitened columns of a piece of `units`, in place, by ``(I - H) ** -0.5``.
 
-    def inflate(column: Array) -> None:
-        for axes in every:
-            axes.inflate(column, weights)
+    H is each unit's block of the hat matrix of the `chosen` factors.
+    """
+    if not chosen:
+        return lambda piece, columns: None
+    if units.clusters is None:
+        leverages = row_leverages(factors, weights, chosen)
+
+        def scale(piece: Piece, columns: Sequence[Array]) -> None:
+            root = np.sqrt(leverage_factor(leverages[piece.rows]))
+            for column in columns:
+                column *= root
+
+        return scale
+
+    def move(values: Array | None) -> Array | None:
+        return None if values is None else units.pieces.rearrange(values, factors.pieces)
+
+    effects = [own._replace(codes=move(own.codes), left=move(own.left)) for own in _effects(factors, weights, chosen)]
+    clusters, arranged_weights = units.clusters, move(weights)
+
+    def inflate(piece: Piece, columns: Sequence[Array]) -> None:
+        for effect in effects:
+            effect.inflate(piece, piece.own(clusters), piece.of(arranged_weights), columns)
 
     return inflate
-
-
-def _scale(factors: Array, column: Array) -> None:
-    column *= factors

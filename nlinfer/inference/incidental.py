@@ -9,11 +9,13 @@ from __future__ import annotations
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.rows import row_weights
+from nlinfer.core.codes import stretches
+from nlinfer.core.rows import add_up, row_weights
+from nlinfer.core.threads import parallel_map
 from nlinfer.errors import DataError
 from nlinfer.families.links import Link
 from nlinfer.inference.absorbed import AbsorbedEstimate
-from nlinfer.inference.effect_leverage import residual_fractions
+from nlinfer.inference.effect_leverage import row_leverages
 from nlinfer.inference.residuals import pearson
 
 #: A bias of this many standard errors lowers a 95% interval's coverage to 93%.
@@ -48,15 +50,20 @@ def incidental_bias(estimate: AbsorbedEstimate) -> Array | None:
     family, whitener = estimate.family, estimate.whitener[0]
     if np.ptp(_bend(family.link, np.array([0.5, 1, 2]))) < 1e-4 or not whitener.any():
         return None
-    block = estimate.problem.rows.whole()
-    eta, x = estimate.mean.value_and_jacobian(estimate.params, block)
-    if family.dispersion.fixed:  # weights may have any unit, so only trials lessen a row's variance
-        dispersion = row_weights(block) / block.extras.get("trials", 1)
-    else:
-        dispersion = pearson(estimate) / max(estimate.nobs[0] - estimate.rank[0], 1)
-    leverage = 1 - residual_fractions(estimate.mean.factors, estimate.mean.fit.weights)
-    bias = -(whitener @ (x @ (leverage * dispersion * _bend(family.link, eta[0])))) @ whitener / 2
-    size = np.nanmax(np.abs(bias) / np.sqrt((whitener**2).sum(0) * dispersion.mean()))
+    mean, count = estimate.mean, estimate.nobs[0]
+    scale = None if family.dispersion.fixed else pearson(estimate) / max(count - estimate.rank[0], 1)
+    leverage = mean.factors.pieces.restore(row_leverages(mean.factors, mean.fit.weights, mean.factors.active))
+
+    def sums(rows: slice) -> tuple[Array, float]:
+        block = mean.rows.take(rows)
+        eta, x = mean.value_and_jacobian(estimate.params, block)
+        # Weights may have any unit, so under a fixed dispersion only trials lessen a row's variance.
+        dispersion = row_weights(block) / block.extras.get("trials", 1) if scale is None else scale
+        return x @ (leverage[rows] * dispersion * _bend(family.link, eta[0])), dispersion.mean() * len(block.y)
+
+    total, dispersions = add_up(parallel_map(sums, stretches(count)))
+    bias = -(whitener @ total) @ whitener / 2
+    size = np.nanmax(np.abs(bias) / np.sqrt((whitener**2).sum(0) * dispersions / count))
     if not size > _TOLERATED:
         return None
     if size * _REMAINDER * leverage.mean() ** 2 > _TOLERATED:

@@ -9,19 +9,19 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from nlinfer.core import Array
 from nlinfer.core.effects import Factors
 from nlinfer.core.loss import Loss
 from nlinfer.core.means import Linear
 from nlinfer.core.nuisance import Learned, Nuisance
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import Block, LocalRows
+from nlinfer.core.projection import effects_rank
+from nlinfer.core.rows import LocalRows
 from nlinfer.data.frame import Data, is_dask
 from nlinfer.errors import DataError, InputError
 from nlinfer.families.base import Family
 from nlinfer.families.concentrated import TwoPartFamily
 from nlinfer.families.gaussian import Gaussian
-from nlinfer.formula.linear.absorbed import AbsorbingDesign, level_key
+from nlinfer.formula.linear.absorbed import AbsorbingDesign
 from nlinfer.formula.linear.design import Design
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.terms import split_absorbed
@@ -33,7 +33,7 @@ from nlinfer.results.absorbed import AbsorbedResults, absorbed_terms
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Formula, Specification
-from nlinfer.solvers.absorbed import EffectsFit, fit_effects
+from nlinfer.solvers.absorbed import EffectsFit, Predictor, fit_effects
 from nlinfer.solvers.methods import SolverOptions
 from nlinfer.solvers.set_aside import Informative, fit_informative
 
@@ -98,15 +98,6 @@ def refuse_absorbed(sample: Sample) -> None:
         )
 
 
-def _concentrated(fit: EffectsFit, factors: Factors, loss: Loss, block: Block) -> Concentrated:
-    keys = [level_key(k) for k in range(len(factors.sizes))]
-    return Concentrated(len(fit.whitener), intercept=True, keys=keys, fit=fit, factors=factors, loss=loss, data=block)
-
-
-def _predictor(mean: Concentrated, params: Array) -> Array:
-    return LocalRows(mean.data).collect(partial(mean.tangent, params))
-
-
 def _new_loss(problem: Problem, changed: Problem) -> Loss:
     """Return the loss that a nuisance has given a problem. It may change nothing else."""
     if changed.rows is not problem.rows or changed.mean is not problem.mean:
@@ -118,24 +109,27 @@ def _new_loss(problem: Problem, changed: Problem) -> Loss:
 class _Fitter:
     """Fits the effects to some rows, alternating with any nuisance. It keeps the `mean` of its last fit."""
 
+    size: int
     nuisance: Nuisance | None
     options: SolverOptions
     observed: bool
     learned: Learned | None = None
 
-    def once(self, loss: Loss, block: Block, factors: Factors, start: Array | None, hold: bool = False) -> EffectsFit:
-        vars(self).pop("mean", None)  # which holds the rows of the last fit
-        fit = fit_effects(loss, block, factors, start, self.options.maxiter, self.options.tol, self.observed, hold)
-        self.mean = _concentrated(fit, factors, loss, block)
+    def once(
+        self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None, hold: bool = False
+    ) -> EffectsFit:
+        vars(self).pop("mean", None)  # which holds a value for each row
+        fit = fit_effects(loss, rows, factors, start, self.options.maxiter, self.options.tol, self.observed, hold)
+        self.mean = Concentrated(self.size, intercept=True, fit=fit, factors=factors, loss=loss, rows=rows)
         return fit
 
-    def __call__(self, loss: Loss, block: Block, factors: Factors, start: Array | None) -> EffectsFit:
+    def __call__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None) -> EffectsFit:
         rule, state = self.nuisance, None
         if rule is None:
-            return self.once(loss, block, factors, start)
-        unsolved = Problem(Linear(block.x.shape[0]), loss, LocalRows(block))
+            return self.once(loss, rows, factors, start)
+        unsolved = Problem(Linear(self.size), loss, rows)
         pilot = _new_loss(unsolved, rule.pilot(unsolved))
-        fit = self.once(pilot if pilot.smooth else Gaussian(), block, factors, start)
+        fit = self.once(pilot if pilot.smooth else Gaussian(), rows, factors, start)
         for _ in range(_MOST_ROUNDS):
             if fit.separated is not None:
                 return fit
@@ -144,7 +138,7 @@ class _Fitter:
             if last is not None and np.allclose(state, last, rtol=_AGREED, atol=0):
                 return fit
             imposed, self.learned = _new_loss(problem, rule.impose(problem, params, state)), Learned(rule, state)
-            fit = self.once(imposed, block, factors, _predictor(self.mean, params[0]))
+            fit = self.once(imposed, rows, factors, partial(self.mean.tangent, params[0]))
         return replace(fit, solution=replace(fit.solution, converged=np.array([False])))
 
 
@@ -163,7 +157,7 @@ def _estimate(sample: Sample, fit: EffectsFit, fitter: _Fitter, found: Informati
         fitter.learned,
         mean=mean,
         limits=found.limits,
-        absorbed_rank=mean.factors.rank,
+        absorbed_rank=effects_rank(mean.factors),
     )
 
 
@@ -171,10 +165,9 @@ def _notes(sample: Sample, estimate: AbsorbedEstimate, set_aside: int) -> list[s
     factors = estimate.mean.factors
     levels = (f"{term.label} ({len(term.levels):,} levels)" for term in absorbed_terms(sample))
     notes = [f"Absorbed effects: {', '.join(levels)}."]
-    alone = [factors.counts[k] == 1 for k in factors.active]
-    if any(marks.any() for marks in alone):
-        rows = np.any([marks[factors.codes[k]] for marks, k in zip(alone, factors.active, strict=True)], 0)
-        notes.append(f"Singletons, which their own effects fit exactly: {np.count_nonzero(rows):,} of the rows.")
+    if (alone := np.concatenate(factors.counts) == 1).any():
+        singletons = sum(factors.pieces.map(lambda piece: np.count_nonzero(factors.levels(piece).at_rows(alone))))
+        notes.append(f"Singletons, which their own effects fit exactly: {singletons:,} of the rows.")
     if set_aside:
         infinite = np.count_nonzero(estimate.limits)
         notes.append(
@@ -205,8 +198,8 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
     sample, family, model = model.sample, model.family, model._on(model.sample)
     vars(model)["summarizes_effects"] = False  # that part of a summary has a link test, which needs the dummies
     block, sizes = sample._block, [len(term.levels) for term in absorbed_terms(sample)]
-    fitter = _Fitter(model._nuisance(), options, family.observed_bread)
-    found = fit_informative(family, block, [level_key(k) for k in range(len(sizes))], sizes, fitter)
+    fitter = _Fitter(model.problem.mean.size, model._nuisance(), options, family.observed_bread)
+    found = fit_informative(family, block, sizes, fitter)
     if found is None:
         raise DataError(
             "every row is predicted perfectly by infinite estimates, as when each level has only one outcome, so "
@@ -214,12 +207,12 @@ def fit_absorbed(model: Absorbing, start: object, options: SolverOptions, errors
         )
     if found.positions is not None:
         model = model._on(sample.take(found.positions, sample.dropped))
-        fitter.mean = replace(fitter.mean, data=model.sample._block)  # so that the rows are held once
     estimate = _estimate(model.sample, found.fit, fitter, found)
     check_nuisance(estimate)
     if found.fit.solution.converged[0] and (bias := incidental_bias(estimate)) is not None:
         mean = fitter.mean
-        fit = fitter.once(mean.loss, mean.data, mean.factors, _predictor(mean, estimate.params[0] - bias), hold=True)
+        corrected = partial(mean.tangent, estimate.params[0] - bias)
+        fit = fitter.once(mean.loss, mean.rows, mean.factors, corrected, hold=True)
         fitter.mean = replace(fitter.mean, bias=bias)
         estimate = _estimate(model.sample, fit, fitter, found)
     notes = _notes(sample, estimate, len(block.y) - model.sample.rows.count)

@@ -10,13 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.effects import Factors
+from nlinfer.core.effects import Factors, level_key
 from nlinfer.core.linalg import EPS
 from nlinfer.core.means import Linear
 from nlinfer.core.problem import Problem
 from nlinfer.core.rows import LocalRows
 from nlinfer.families.exponential import ExponentialFamily
-from nlinfer.formula.linear.absorbed import level_key
 from nlinfer.inference.absorbed import AbsorbedEstimate, Concentrated
 from nlinfer.inference.covariance.wide_factor import WideEstimate
 from nlinfer.models.absorbed import Absorbing
@@ -70,15 +69,13 @@ def eliminate_factor(model: Absorbing, start: object, options: SolverOptions) ->
     factors, side = Factors([codes], [len(columns)]), family.boundary(block)
     if (factors.counts[0] == (0 if side is None else np.abs(np.bincount(codes, side, factors.size)))).any():
         return None
-    fit = fit_effects(family, block, factors, maxiter=_ITERATIONS, trace=True)
+    rows = LocalRows(block)
+    fit = fit_effects(family, rows, factors, maxiter=_ITERATIONS, trace=True)
     if not fit.solution.converged[0] or not fit.whitener.diagonal().all():
         return None
 
     size = others.shape[0]
-    mean, rows = (
-        Concentrated(size, keys=[level_key(0)], fit=fit, factors=factors, loss=family, data=block),
-        LocalRows(block),
-    )
+    mean = Concentrated(size, fit=fit, factors=factors, loss=family, rows=rows)
     nothing, rounding = np.zeros((1, size)), np.array([fit.rounding])
     parts = fit.whitener[None], fit.null[None], nothing != 0, rounding, nothing
     narrow = AbsorbedEstimate(
@@ -92,7 +89,7 @@ def eliminate_factor(model: Absorbing, start: object, options: SolverOptions) ->
     )
     own = np.delete(np.eye(problem.mean.size), columns, 0)
     within = own - fit.shifts @ indicators
-    totals = np.bincount(codes, fit.weights, factors.size)
+    totals = factors.weights(0, fit.weights)
     rotation, whitener = _triangular(np.vstack([indicators / np.sqrt(totals)[:, None], fit.whitener @ within]))
     params = fit.solution.params @ within + fit.effects @ indicators
     steps = zip(fit.solution.history, fit.path, strict=True)

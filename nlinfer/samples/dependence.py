@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.effects import number_keys
+from nlinfer.core.codes import CODE, number_pairs
 from nlinfer.core.rows import Block, LocalRows, Rows
 from nlinfer.data.columns import is_number
 from nlinfer.data.frame import PerRow
@@ -74,15 +74,15 @@ def cells(sample: Sample, clusters: Sequence[PerRow]) -> tuple[Rows, list[Array]
         own, labels = sample.labels("cluster", cluster) if local else sample.clustered(cluster)
         _check_several(labels)
         if joined is None:
-            joined, ways = own, [np.arange(len(labels))]
+            joined, ways = own, [np.arange(len(labels), dtype=CODE)]
             continue
         if local:
-            joined, keys = number_keys(joined * len(labels) + own, len(ways[0]) * len(labels))
+            joined, earlier, last = number_pairs(joined, own, (len(ways[0]), len(labels)))
         else:
             joined = joined.transform(partial(_keys, len(labels)), own)
             keys = np.unique(np.concatenate(list(joined.map(_distinct))))
             joined = joined.transform(partial(_renumber, keys))
-        earlier, last = np.divmod(keys, len(labels))
+            earlier, last = np.divmod(keys, len(labels))
         ways = [*(way[earlier] for way in ways), last]
     if local:
         return sample.with_clusters(joined), ways

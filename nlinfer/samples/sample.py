@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.codes import CODE, look_up
 from nlinfer.core.frequencies import copies, repeated
 from nlinfer.core.rows import Block, LocalRows, Rows, stratified_positions
-from nlinfer.data.columns import warn_of_case
+from nlinfer.data.columns import number_labels, warn_of_case
 from nlinfer.data.frame import Data, Frame, PerRow, Table, as_array, as_frame, is_dask
 from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
 from nlinfer.families.support import Support
@@ -114,6 +115,11 @@ class Sample:
         """Return rows in memory that show each column's type."""
         return self.table
 
+    @property
+    def index(self) -> pd.Index:
+        """The label of each of the table's rows."""
+        return self.table.index
+
     def repeated_table(self) -> Table:
         """Return the table with each row as often as it counts."""
         return self._copies(self.table)
@@ -121,7 +127,7 @@ class Sample:
     @property
     def repeated_index(self) -> pd.Index:
         """The label of each of `rows`."""
-        return self._copies(self.table.index)
+        return self._copies(self.index)
 
     def first_copies(self, values: Array) -> Array:
         """Keep, of a value for each of `rows`, one for each row of the table."""
@@ -138,8 +144,9 @@ class Sample:
 
     def with_clusters(self, codes: Array | None) -> LocalRows:
         """Return the rows, with `codes` as their clusters."""
-        block = self._block._replace(clusters=codes)
-        return LocalRows(block) if self.frequency is None else repeated(block, self.frequency)
+        if self.frequency is None:
+            return self._local.with_clusters(codes)
+        return repeated(self._block._replace(clusters=codes), self.frequency)
 
     def usable(self, data: pd.DataFrame) -> pd.DataFrame:
         """Return the usable rows of the frame that was read."""
@@ -168,12 +175,7 @@ class Sample:
 
     def take(self, positions: Array, dropped: int = 0) -> Sample:
         """Return the sample of some of these rows, which counts `dropped` others as incomplete."""
-        sample = Sample.__new__(Sample)
-        vars(sample).update({name: getattr(self, name) for name in ("reader", "sources", "_frame", "_arrays")})
-        sample.table, sample.dropped = self.table.take(positions), dropped
-        sample._positions = positions if self._positions is None else self._positions[positions]
-        sample._block = self._block.map(lambda values: values[positions], lambda x: x.take(positions))
-        return sample
+        return _Subsample(self, positions, dropped)
 
     def by_group(
         self, by: PerRow, cluster: PerRow, many: Callable[[LocalRows, Array], T], one: Callable[[Rows], T]
@@ -187,7 +189,7 @@ class Sample:
         """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""
         frame, positions = self._frame, self._positions
         if positions is not None and self._covers_fitted_rows(value):
-            frame, positions = Frame(pd.DataFrame(index=self.table.index)), None
+            frame, positions = Frame(pd.DataFrame(index=self.index)), None
             value = as_array(value)
         (column, missing, *_), _ = frame.align(role, computed(frame, role, value))
         if positions is not None:
@@ -195,23 +197,23 @@ class Sample:
         if missing is not None:
             remedy = "Give every fitted row a label, or drop those rows first. A Series is matched by its index."
             self.table.refuse(missing, None, f"{role} is missing", remedy)
-        codes, labels = pd.factorize(column, sort=True)
+        codes, labels = number_labels(column)
         name = value if isinstance(value, str) else None
-        if column.dtype.kind == "f" and np.abs(labels).max(initial=0) > 2**53:
+        if column.dtype.kind == "f" and np.abs(labels.to_numpy()).max(initial=0) > 2**53:
             warn(
                 f"{name or role!r} holds ids as floats, which at this size cannot keep every digit, so some may have "
                 "merged. Read them as text, or with dtype='Int64'.",
                 DataWarning,
             )
-        labels = pd.Index(labels.tolist() if isinstance(labels, pd.Categorical) else labels, name=name)
+        labels = pd.Index(labels.tolist() if isinstance(column, pd.Categorical) else labels, name=name)
         if isinstance(column, pd.Categorical):
             warn_of_case(name or role, labels.tolist())
-        return codes, labels
+        return codes.astype(CODE, copy=False), labels
 
     def _covers_fitted_rows(self, value: Any) -> bool:
         if isinstance(value, pd.Series) and self._frame.labelled:
-            return bool(value.index.equals(self.table.index))
-        return np.shape(value)[:1] == self.table.index.shape
+            return bool(value.index.equals(self.index))
+        return np.shape(value)[:1] == np.shape(self._positions)
 
     def clustered(self, cluster: PerRow) -> tuple[Rows, pd.Index]:
         """Return the rows with codes 0..G-1 of their clusters, and the sorted labels."""
@@ -225,7 +227,7 @@ class Sample:
 
     def series(self, function: Callable[[Block], Array]) -> pd.Series:
         """Return a value for each fitted row."""
-        return pd.Series(self._local.collect(function), self.table.index, copy=False)
+        return pd.Series(self._local.collect(function), self.index, copy=False)
 
     def predict(self, function: Callable[[Block], Array], data: Data, per_row: Mapping[str, PerRow]) -> pd.Series:
         """Return a value for each of the `new_rows`, lazily for a Dask DataFrame; NaN where an input is missing."""
@@ -258,3 +260,32 @@ class Sample:
             factor.check_repeatable(self.table, self._block.x.values[label])
         for factor in others:
             factor.check_repeatable(self.table, factor.values(self.table))
+
+
+class _Subsample(Sample):
+    """Some rows of a sample. They are copied out of it only if a table of them is needed."""
+
+    def __init__(self, whole: Sample, chosen: Array, dropped: int) -> None:
+        self.reader, self.sources, self._frame, self._arrays = whole.reader, whole.sources, whole._frame, whole._arrays
+        self._whole, self._chosen, self.dropped = whole, chosen, dropped
+        self._positions = chosen if whole._positions is None else look_up(whole._positions, chosen)
+
+    @cached_property
+    def table(self) -> Table:  # type: ignore[override]
+        return self._whole.table.take(self._chosen)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self._whole.index[self._chosen]
+
+    @cached_property
+    def frequency(self) -> Array | None:
+        return None if self._whole.frequency is None else self._whole.frequency[self._chosen]
+
+    @cached_property
+    def _block(self) -> Block:
+        return self._whole._block.map(lambda values: values[self._chosen], lambda x: x.take(self._chosen))
+
+    @cached_property
+    def _local(self) -> LocalRows:
+        return self._whole._local.select(self._chosen)

@@ -7,22 +7,35 @@ later steps lose no digits.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlinfer.core import Array, thresholds
-from nlinfer.core.effects import Factors, Projection, reciprocal
-from nlinfer.core.linalg import EPS, gram, inflation, inverse, orthogonalize, qr_factor, times, weigh, whiten
+from nlinfer.core import Array
+from nlinfer.core.effects import Factors, Levels, level_key
+from nlinfer.core.linalg import (
+    EPS,
+    inflation,
+    inverse,
+    narrow_gram,
+    orthogonalize,
+    qr_factor,
+    reciprocal,
+    times,
+    weigh,
+    whiten,
+)
 from nlinfer.core.loss import Loss
-from nlinfer.core.rows import Block, add_up
-from nlinfer.core.threads import parallel_map
+from nlinfer.core.pieces import Piece, Pieces
+from nlinfer.core.projection import Projection
+from nlinfer.core.rows import Block, LocalRows, add_up
 from nlinfer.solvers.loop import Solution
 
-T = TypeVar("T")
+#: Gives the predictor of any block of the rows.
+Predictor = Callable[[Block], Array]
 
 #: A fit has converged when a step moves it by this fraction of the residuals' length. That step is still taken.
 TOLERANCE = 1e-8
@@ -45,28 +58,6 @@ _DRIFT = 1e-3
 _AGAINST = 1e-6
 #: Where a level's loss is flat, this fraction of the information stands in for its curvature.
 _LEAST_CURVATURE = 1e-6
-#: A matrix product repays rearranging its operands only beyond this many columns.
-_FEW_COLUMNS = 20
-
-
-def by_blocks(function: Callable[[slice], T], count: int) -> list[T]:
-    """Apply `function` to stretches of `count` rows that stay in cache."""
-    length = thresholds.BLOCK_ROWS[1] // 2
-    return list(parallel_map(function, [slice(start, start + length) for start in range(0, count, length)]))
-
-
-def narrow_gram(x: Array, weights: Array | None = None) -> Array:
-    """Return the `gram` of one set of columns. For a few, a product with each in turn is several times quicker."""
-    if len(x) > _FEW_COLUMNS:
-        return gram(x, weights)
-    matrix = np.empty((len(x), len(x)))
-    for j, column in enumerate(x):
-        matrix[j, : j + 1] = matrix[: j + 1, j] = x[: j + 1] @ weigh(column, weights)
-    return matrix
-
-
-def _at(values: Array | None, rows: slice) -> Array | None:
-    return None if values is None else values[rows]
 
 
 @dataclass(frozen=True)
@@ -81,9 +72,9 @@ class EffectsFit:
     whitener, null : ndarray, (p, p)
         As in `Estimate`, for what the effects leave of the design.
     weights : ndarray, (n,), optional
-        The rows' working weights.
-    separated, restart : ndarray, (n,), optional
-        Marks rows that the fit was found to predict perfectly, and the predictor at which it therefore stopped.
+        The rows' working weights, in the order of the factors' pieces.
+    separated : ndarray, (n,), optional
+        Marks rows that the fit was found to predict perfectly, at which it stopped.
     path : tuple of ndarray
         The effects beside ``params @ x`` at each iteration, if they were asked for.
     """
@@ -96,21 +87,22 @@ class EffectsFit:
     weights: Array | None
     rounding: float
     separated: Array | None = None
-    restart: Array | None = None
     path: tuple[Array, ...] = ()
 
 
-def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array, Array]:
-    """Return a whitener and a null space of columns, each of which is known only to within its floor."""
+def _independent(x: Array, weights: Array | None, pieces: Pieces, matrix: Array, floors: Array) -> tuple[Array, Array]:
+    """Return a whitener and a null space of columns with this Gram `matrix`, each known only to within its floor."""
     if not len(x):
         return np.eye(0), np.eye(0)
-    (matrix,) = add_up(by_blocks(lambda rows: (narrow_gram(x[:, rows], _at(weights, rows)),), x.shape[1]))
     whitener = whiten(matrix[None])
     sound = whitener[0].diagonal().all() and inflation(whitener, matrix[None], None) < _MOST_INFLATION
     if sound and (np.abs(whitener[0]) @ floors < 1).all():
         return whitener[0], np.zeros(matrix.shape)
-    root = None if weights is None else np.sqrt(weights)
-    triangle = qr_factor(np.vstack(by_blocks(lambda rows: qr_factor(weigh(x[:, rows], _at(root, rows)).T), x.shape[1])))
+
+    def factor(piece: Piece) -> Array:
+        return qr_factor(weigh(x[:, piece.rows], None if weights is None else np.sqrt(weights[piece.rows])).T)
+
+    triangle = qr_factor(np.vstack(list(pieces.map(factor))))
     live = np.ones(len(x), bool)
     while True:
         whitener = orthogonalize((triangle * live)[None], PROJECTED)[0][0]
@@ -128,112 +120,159 @@ def _independent(x: Array, weights: Array | None, floors: Array) -> tuple[Array,
 
 
 class _Point(NamedTuple):
-    """The summed loss at some coefficients of the basis and some effects, with the basis's gradient and Gram matrix."""
+    """The summed loss at some coefficients of the basis and some effects.
+
+    Attributes
+    ----------
+    gradient, matrix : ndarray
+        Those of the basis: the scores' products with it, and its weighted Gram matrix.
+    sums : ndarray, (columns + 1, levels)
+        The sums of the weighted basis, and last of the scores, in each level. Least squares needs none.
+    """
 
     coefficients: Array
     effects: Array
+    sums: Array
     value: float
     gradient: Array
     matrix: Array
 
 
 class _Newton:
-    """One fit's work space. `weights` and `scores` belong to the point that was last evaluated."""
+    """One fit's work space, with its own copy of the rows. `weights` belong to the point that was last evaluated."""
 
-    def __init__(self, loss: Loss, block: Block, factors: Factors) -> None:
-        self.loss, self.factors, self.count = loss, factors, len(block.y)
-        self.design, self.block = block.x, block._replace(x=np.empty((0, self.count)))
-        self.weights = block.weights if loss.quadratic else np.empty(self.count)
-        self.scores = np.empty(self.count)
+    projection: Projection
 
-    def begin(self, start: Array | None) -> _Point:
-        """Make the basis, and return the least-squares fit to a starting predictor."""
-        loss, block, factors = self.loss, self.block, self.factors
-        eta = loss.start(block) if start is None or loss.quadratic else start
-        if not loss.quadratic:
-            by_blocks(lambda rows: self._weigh(rows, eta[rows]), self.count)
-        if start is None and not loss.quadratic:
-            eta = eta - self.scores * reciprocal(np.asarray(self.weights))  # the working response
-        target = eta if block.offset is None else eta - block.offset
-        level = target.mean()
-        target = np.subtract(target, level, out=self.scores)
-        x = np.require(self.design[..., slice(None)], requirements="C")
-        x = x.copy() if isinstance(self.design, np.ndarray) else x
-        centres = x.mean(1)
-        x -= centres[:, None]
-        columns, weights = [*x, target], self.weights
-        spreads = np.sqrt([weigh(column, weights) @ column for column in columns])
-        root_total = np.sqrt(self.count if weights is None else weights.sum())
+    def __init__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None) -> None:
+        self.loss, self.factors, self.pieces = loss, factors, factors.pieces
+        keys = {level_key(k) for k in range(len(factors.sizes))}
+
+        def read(stretch: slice) -> Block:
+            block = rows.take(stretch)
+            extras = {name: values for name, values in block.extras.items() if name not in keys}
+            if start is not None and not loss.quadratic:
+                extras["start"] = start(block)
+            return block._replace(clusters=None, extras=extras)
+
+        block = self.pieces.arrange_rows(read)
+        extras = dict(block.extras)
+        self.basis, self._start = block.x, extras.pop("start", None)
+        self.block = block._replace(x=np.empty((0, rows.count)), extras=extras)
+        self.weights = block.weights if loss.quadratic else np.empty(rows.count)
+
+    def _project(self, weights: Array | None) -> None:
+        vars(self).pop("projection", None)  # so that its table is not held twice
+        self.projection = Projection(self.factors, weights)
+
+    def _target(self) -> Array:
+        """Return what the first step fits by least squares: a start or the working response, less any offset."""
+        given, self._start = self._start, None
+        eta = self.loss.start(self.block) if given is None else given
+
+        def part(piece: Piece) -> Array:
+            target = eta[piece.rows]
+            if not self.loss.quadratic:
+                scores = self._weigh(piece, target)[1]
+                if given is None:
+                    target = target - scores * reciprocal(np.asarray(piece.of(self.weights)))
+            return target if self.block.offset is None else target - self.block.offset[piece.rows]
+
+        return self.pieces.collect(part)
+
+    def _take_out_effects(self) -> tuple[float, Array, Array]:
+        """Make the basis. Return the target's level, and the rest of its fit: by the basis, and by the effects."""
+        x, target, weights = self.basis, self._target(), self.weights
+        centres, level = x.mean(1), target.mean()
+
+        def centre(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[Array]]:
+            x[:, piece.rows] -= centres[:, None]
+            target[piece.rows] -= level
+            columns = [*x[:, piece.rows], target[piece.rows]]
+            weighted = [weigh(column, piece.of(weights)) for column in columns]
+            return weighted, (np.array(list(map(np.dot, weighted, columns))),)
+
+        def subtract(piece: Piece) -> tuple[Array, Array]:
+            own, levels = x[:, piece.rows], self.factors.levels(piece)
+            own -= levels.at_rows(fitted[:-1])
+            left = target[piece.rows] - levels.at_rows(fitted[-1])
+            return own @ weigh(left, piece.of(weights)), narrow_gram(own, piece.of(weights))
+
+        sums, (squares,) = self.factors.sweep(centre, len(x) + 1)
+        spreads, root_total = np.sqrt(squares), np.sqrt(len(target) if weights is None else weights.sum())
         self.rounding = float(EPS * (spreads[-1] + abs(level) * root_total))
         self.noise = _MARGIN * (self.rounding + EPS * root_total) * (root_total + spreads[-1])  # of the summed loss
-        self.projection = Projection(factors, weights)
-        sums = factors.sums(columns, [weights] * len(columns))
+        self._project(weights)
         fitted = self.projection.solve(sums, PROJECTED * spreads)
-        self.shifts = fitted[:-1]
-
-        def sweep(rows: slice) -> Array:
-            x[:, rows] -= factors.at_rows(self.shifts, rows)
-            return x[:, rows] @ weigh(target[rows] - factors.at_rows(fitted[-1], rows), _at(weights, rows))
-
-        products = sum(by_blocks(sweep, self.count))
+        products, matrix = add_up(self.pieces.map(subtract))
         floors = _EXPLAINED * spreads[:-1] + _ROUNDED * np.abs(centres) * root_total
-        self.whitener, self.null = _independent(x, weights, floors)
+        self.whitener, self.null = _independent(x, weights, self.pieces, matrix, floors)
         self.live = self.whitener.diagonal() != 0
         self.axes = self.whitener[self.live]
-        self.basis, self.sums = x[: len(self.axes)], np.zeros((len(self.axes), factors.size))
-        by_blocks(lambda rows: np.copyto(self.basis[:, rows], self.axes @ x[:, rows]), self.count)
-        constant = np.zeros(factors.size)
-        constant[factors.spans[factors.active[0]]] = 1
-        self.shifts = self.shifts + np.outer(centres, constant)
+        self.basis = x[: len(self.axes)]
+        self.pieces.each(lambda piece: np.copyto(self.basis[:, piece.rows], self.axes @ x[:, piece.rows]))
+        self.shifts = fitted[:-1] + np.outer(centres, self._constant)
+        return level, self.axes @ products, fitted[-1]
+
+    @cached_property
+    def _constant(self) -> Array:
+        """The effects that add one to every row."""
+        constant = np.zeros(self.factors.size)
+        constant[self.factors.spans[self.factors.active[0]]] = 1
+        return constant
+
+    def begin(self) -> _Point:
+        """Make the basis, and return the least-squares fit to the starting predictor."""
+        level, coefficients, effects = self._take_out_effects()
         # Where the fit leaves the loss's domain, as an inverse link's may, it is drawn toward a constant.
         for fraction in 0.5 ** np.arange(_HALVINGS):
-            point = self.evaluate(fraction * (self.axes @ products), level * constant + fraction * fitted[-1])
+            point = self.evaluate(fraction * coefficients, level * self._constant + fraction * effects)
             if np.isfinite(point.value):
                 break
         return point
 
-    def _weigh(self, rows: slice, eta: Array) -> float:
-        """Store the step weights and scores of some rows, and return their summed loss."""
-        block = self.block.take(rows)
+    def _weigh(self, piece: Piece, eta: Array) -> tuple[float, Array]:
+        """Store the step weights of a piece, and return its summed loss and its scores."""
+        block = self.block.take(piece.rows)
         terms = self.loss.derivatives(block, eta)
-        self.scores[rows] = weigh(terms.slope, block.weights)
         if self.weights is not None and not self.loss.quadratic:
             weights = times(self.loss.weights(terms, "step_weights"), block.weights)
-            self.weights[rows] = 1 if weights is None else weights
-        return float(weigh(terms.value, block.weights).sum())
+            self.weights[piece.rows] = 1 if weights is None else weights
+        return float(weigh(terms.value, block.weights).sum()), weigh(terms.slope, block.weights)
 
-    def change(self, coefficients: Array, effects: Array, rows: slice = slice(None)) -> Array:
-        """Return the predictor without its offset."""
-        eta = self.factors.at_rows(effects, rows)
-        eta += coefficients @ self.basis[:, rows]
+    def _change(self, coefficients: Array, effects: Array, piece: Piece, levels: Levels) -> Array:
+        """Return a piece's predictor without its offset."""
+        eta = levels.at_rows(effects)
+        eta += coefficients @ self.basis[:, piece.rows]
         return eta
 
-    def predictor(self, coefficients: Array, effects: Array, rows: slice = slice(None)) -> Array:
-        """Return the predictor."""
-        eta = self.change(coefficients, effects, rows)
-        return eta if self.block.offset is None else eta + self.block.offset[rows]
+    def _predictor(self, coefficients: Array, effects: Array, piece: Piece, levels: Levels) -> Array:
+        eta = self._change(coefficients, effects, piece, levels)
+        return eta if self.block.offset is None else eta + self.block.offset[piece.rows]
 
     def evaluate(self, coefficients: Array, effects: Array) -> _Point:
         """Take the sums of one pass over the rows."""
 
-        def part(rows: slice) -> tuple[float, Array, Array]:
-            value, basis = self._weigh(rows, self.predictor(coefficients, effects, rows)), self.basis[:, rows]
-            return value, basis @ self.scores[rows], narrow_gram(basis, _at(self.weights, rows))
+        def part(piece: Piece, levels: Levels) -> tuple[Iterable[Array], tuple[Any, ...]]:
+            value, scores = self._weigh(piece, self._predictor(coefficients, effects, piece, levels))
+            basis = self.basis[:, piece.rows]
+            weighted = weigh(basis, piece.of(self.weights))
+            columns = [] if self.loss.quadratic else [*weighted, scores]
+            return columns, (value, basis @ scores, narrow_gram(basis, piece.of(self.weights)))
 
-        return _Point(coefficients, effects, *add_up(by_blocks(part, self.count)))
+        sums, rest = self.factors.sweep(part, 0 if self.loss.quadratic else len(self.basis) + 1)
+        return _Point(coefficients, effects, sums, *rest)
 
     def step(self, point: _Point, hold: bool) -> tuple[Array, Array, float]:
         """Return Newton's step in the coefficients and in the effects, and its length."""
-        self.projection = Projection(self.factors, self.weights)
-        sums = self.factors.sums([*self.basis, self.scores], [*[self.weights] * len(self.basis), None])
+        self._project(self.weights)
         lengths = np.sqrt(np.r_[point.matrix.diagonal(), 2 * abs(point.value)])
-        fitted = self.projection.solve(sums, PROJECTED * lengths + self.rounding * EPS**0.5, _STEP_ACCURACY)
-        self.sums, explained = sums[:-1], sums[:-1] @ fitted.T
+        fitted = self.projection.solve(point.sums, PROJECTED * lengths + self.rounding * EPS**0.5, _STEP_ACCURACY)
+        explained = point.sums[:-1] @ fitted.T
         gradient = point.gradient - explained[:, -1]
         coefficients = np.zeros(len(gradient))
         if len(gradient) and not hold:
             coefficients -= inverse((point.matrix - explained[:, :-1])[None])[0] @ gradient
-        squared = sums[-1] @ fitted[-1] - gradient @ coefficients
+        squared = point.sums[-1] @ fitted[-1] - gradient @ coefficients
         return coefficients, -fitted[-1] - coefficients @ fitted[:-1], float(np.sqrt(abs(squared)))
 
     def search(self, point: _Point, coefficients: Array, effects: Array) -> _Point | None:
@@ -256,43 +295,54 @@ class _Newton:
 
     def drift(self, coefficients: Array, effects: Array) -> tuple[bool, Array | None]:
         """Say whether a short step still moves some rows far, and mark them if it is a separating direction."""
-        moves = self.change(coefficients, effects)
-        largest = max(moves.max(), -moves.min())
-        side = self.loss.boundary(self.block) if largest > _DRIFT else None
-        if side is None:
-            return False, None
-        toward = np.where(side == 0, -np.abs(moves), side * moves)
-        return True, toward > _DRIFT * largest if toward.min() > -_AGAINST * largest else None
 
-    def reweigh(self, point: _Point, observed: bool) -> tuple[Array, Array | None]:
-        """Return the basis's fit by the effects at the optimum, with the rows' working weights there."""
-        if self.loss.quadratic:
-            return np.zeros((len(self.basis), self.factors.size)), self.weights
-        working = self.weights
-        if observed or not self.loss.fisher_scoring:
-            eta = self.predictor(point.coefficients, point.effects)
-            information = weigh(np.ones(self.count), self.loss.derivatives(self.block, eta).information)
-            curvature = self.loss.curvature(self.block, eta) if observed else None
-            weights = working = weigh(information, self.block.weights)
-            if curvature is not None:
-                weights = weigh(np.maximum(curvature, _LEAST_CURVATURE * information), self.block.weights)
-            self.projection = Projection(self.factors, weights)
-            self.sums = self.factors.sums(list(self.basis), [weights] * len(self.basis))
-        return self.projection.solve(self.sums, PROJECTED * np.sqrt(point.matrix.diagonal())), working
+        def toward(piece: Piece) -> Array:
+            """Return how far each row moves toward its boundary. Any move of a row without one is against it."""
+            moves = self._change(coefficients, effects, piece, self.factors.levels(piece))
+            side = self.loss.boundary(self.block.take(piece.rows))
+            return -np.abs(moves) if side is None else np.where(side == 0, -np.abs(moves), side * moves)
+
+        ranges = np.array([(moves.min(), moves.max()) for moves in self.pieces.map(toward)])
+        largest = np.abs(ranges).max()
+        if not largest > _DRIFT:
+            return False, None
+        if not ranges.min() > -_AGAINST * largest:
+            return True, None
+        return True, self.pieces.restore(self.pieces.collect(lambda piece: toward(piece) > _DRIFT * largest, bool))
+
+    def _reweigh(self, point: _Point, observed: bool) -> tuple[Array, Array]:
+        """Replace the step weights by the bread's. Return the basis's sums under them, and the working weights."""
+        bread = np.asarray(self.weights)
+        working = np.empty(len(bread)) if observed else bread
+
+        def part(piece: Piece, levels: Levels) -> tuple[Array, tuple[()]]:
+            block, eta = self.block.take(piece.rows), self._predictor(point.coefficients, point.effects, piece, levels)
+            information = weigh(np.ones(len(eta)), self.loss.derivatives(block, eta).information)
+            bread[piece.rows] = working[piece.rows] = weigh(information, block.weights)
+            if observed and (curvature := self.loss.curvature(block, eta)) is not None:
+                bread[piece.rows] = weigh(np.maximum(curvature, _LEAST_CURVATURE * information), block.weights)
+            return self.basis[:, piece.rows] * bread[piece.rows], ()
+
+        sums = self.factors.sweep(part, len(self.basis))[0]
+        self._project(bread)
+        return sums, working
 
     def finish(self, point: _Point, solution: Solution, observed: bool, exact: bool) -> EffectsFit:
         """Express the optimum in the design's own columns. Unless `exact`, the shifts are those of the start."""
+        weights = self.weights
         if not (exact and len(self.basis)):
-            weights = self.weights
             return EffectsFit(solution, point.effects, self.shifts, self.whitener, self.null, weights, self.rounding)
-        moved, weights = self.reweigh(point, observed)
-        matrix = point.matrix - self.sums @ moved.T
-        if weights is not self.weights:
+        moved, matrix = np.zeros((len(self.basis), self.factors.size)), point.matrix
+        if not self.loss.quadratic:
+            reweighed = observed or not self.loss.fisher_scoring
+            sums, weights = self._reweigh(point, observed) if reweighed else (point.sums[:-1], weights)
+            moved = self.projection.solve(sums, PROJECTED * np.sqrt(point.matrix.diagonal()))
 
-            def part(rows: slice) -> Array:
-                return narrow_gram(self.basis[:, rows] - self.factors.at_rows(moved, rows), _at(weights, rows))
+            def part(piece: Piece) -> Array:
+                left = self.basis[:, piece.rows] - self.factors.levels(piece).at_rows(moved)
+                return narrow_gram(left, piece.of(weights))
 
-            matrix = np.sum(by_blocks(part, self.count), 0)
+            matrix = sum(self.pieces.map(part)) if reweighed else matrix - sums @ moved.T
         whitener, extra = np.zeros(self.whitener.shape), np.zeros(self.shifts.shape)
         whitener[self.live] = whiten(matrix[None])[0] @ self.axes
         extra[self.live] = np.linalg.solve(self.axes[:, self.live], moved) if moved.any() else 0
@@ -305,22 +355,22 @@ class _Newton:
 @np.errstate(all="ignore")
 def fit_effects(
     loss: Loss,
-    block: Block,
+    rows: LocalRows,
     factors: Factors,
-    start: Array | None = None,
+    start: Predictor | None = None,
     maxiter: int | None = None,
     tol: float | None = None,
     observed: bool = False,
     hold: bool = False,
     trace: bool = False,
 ) -> EffectsFit:
-    """Minimise a smooth loss over the coefficients of ``block.x`` and the effects, from a `start` of the predictor.
+    """Minimise a smooth loss over the coefficients of the rows' design and the effects, from a `start` of the predictor.
 
     If `observed`, the shifts follow the loss's observed curvature, and not its information. If `hold`, the
     coefficients stay where the start has them. If `trace`, the fit keeps its `path`.
     """
-    newton = _Newton(loss, block, factors)
-    point = newton.begin(start)
+    newton = _Newton(loss, rows, factors, start)
+    point = newton.begin()
     converged, separated = loss.quadratic and newton.projection.converged, None
     history, path = [], []
 
@@ -350,7 +400,5 @@ def fit_effects(
     solution = Solution(
         params[None], np.array([point.value]), outcome, np.array([max(len(history) - 1, 1)]), history, method=method
     )
-    fit = replace(newton.finish(point, solution, observed, exact=separated is None), path=tuple(path))
-    if separated is None:
-        return fit
-    return replace(fit, separated=separated, restart=newton.predictor(point.coefficients, point.effects))
+    fit = newton.finish(point, solution, observed, exact=separated is None)
+    return replace(fit, separated=separated, path=tuple(path))

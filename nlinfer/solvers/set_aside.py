@@ -7,15 +7,17 @@ their boundary and no other row at all, which is a separating direction.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Factors
+from nlinfer.core.codes import CODE, look_up, narrow
+from nlinfer.core.effects import Factors, at_levels, end_to_end, level_key
 from nlinfer.core.loss import Loss
-from nlinfer.core.rows import Block
-from nlinfer.solvers.absorbed import EffectsFit, fit_effects
+from nlinfer.core.rows import Block, LocalRows
+from nlinfer.solvers.absorbed import EffectsFit, Predictor, fit_effects
 
 
 class Informative(NamedTuple):
@@ -32,66 +34,77 @@ class Informative(NamedTuple):
     """
 
     fit: EffectsFit
-    factors: Factors
     positions: Array | None
     limits: Array
     aliased: Array
 
 
-def take_rows(block: Block, positions: Array) -> Block:
-    """Select rows, and leave a coded design as it is."""
-    coded = not isinstance(block.x, np.ndarray)
-    return block.map(lambda values: values.take(positions, -1), (lambda x: x.take(positions)) if coded else None)
+def _one_sided(loss: Loss, rows: LocalRows, sizes: Sequence[int]) -> Array:
+    """Return -1 or 1 for each level whose rows all lie on that boundary, and zero for the others."""
+    seen, spans = np.zeros((3, sum(sizes)), bool), end_to_end(sizes)
+
+    def mark(block: Block) -> None:
+        side = loss.boundary(block)
+        starts = seen.shape[1] * (1 if side is None else side.astype(np.intp) + 1)
+        for k, span in enumerate(spans):
+            seen.ravel()[span.start :][starts + block.extras[level_key(k)]] = True
+
+    list(rows.map(mark))
+    below, inside, above = seen
+    return np.subtract(above, below, dtype=np.int8) * ~inside
 
 
-def _off_limits(side: Array, codes: Sequence[Array], sizes: Sequence[int], limits: list[Array]) -> Array:
-    """Mark the rows of levels with a finite effect, and enter the other levels in `limits`."""
-    kept, both_sides = np.ones(len(side), bool), side.min() < 0 < side.max()
-    while True:
-        before = np.count_nonzero(kept)
-        for own, size, limit in zip(codes, sizes, limits, strict=True):
-            whole = kept.all()
-            counts = np.bincount(own, None if whole else kept, size)
-            balance = np.bincount(own, side if whole else side * kept, size)
-            infinite = (np.abs(balance) == counts) & (counts > 0)
-            if infinite.any():
-                limit[infinite] = np.copysign(np.inf, balance[infinite])
-                kept &= ~infinite[own]
-        if not both_sides or np.count_nonzero(kept) == before:
-            return kept
+def _among(positions: Array | None, kept: Array) -> Array:
+    """Return the positions of the `kept` ones of some rows."""
+    return np.flatnonzero(kept).astype(CODE) if positions is None else positions[kept]
+
+
+def _off_limits(loss: Loss, block: Block, sizes: Sequence[int], positions: Array | None, limits: Array) -> Array | None:
+    """Return those `positions` whose levels have finite effects, and enter the other levels in `limits`."""
+    every, spans = LocalRows(block._replace(x=np.empty((0, len(block.y))))), end_to_end(sizes)
+    while loss.receding and (positions is None or len(positions)):
+        rows = every.select(positions)
+        sides = _one_sided(loss, rows, sizes)
+        if not (infinite := sides != 0).any():
+            break
+        limits[infinite] = np.copysign(np.inf, sides[infinite])
+        positions = _among(positions, ~rows.collect(partial(at_levels, infinite, spans)))
+        if len(loss.receding) < 2:  # with one boundary, no level loses a row that kept it finite
+            break
+    return positions
+
+
+def _predictor(params: Array, effects: Array, spans: Sequence[slice], block: Block) -> Array:
+    eta = params @ block.x + at_levels(effects, spans, block)
+    return eta if block.offset is None else eta + block.offset
+
+
+def _factors(block: Block, sizes: Sequence[int], positions: Array | None) -> Factors:
+    codes = [narrow(block.extras[level_key(k)], size) for k, size in enumerate(sizes)]
+    return Factors(codes if positions is None else [look_up(own, positions) for own in codes], sizes)
 
 
 def fit_informative(
     loss: Loss,
     block: Block,
-    keys: Sequence[str],
     sizes: Sequence[int],
-    fit: Callable[[Loss, Block, Factors, Array | None], EffectsFit] = fit_effects,
+    fit: Callable[[Loss, LocalRows, Factors, Predictor | None], EffectsFit] = fit_effects,
 ) -> Informative | None:
     """Set aside levels without events and separated rows, and `fit` the rest; None if there are no others.
 
-    `keys` name the extras that hold the rows' levels, of which each factor has its number in `sizes`.
+    `sizes` has each factor's number of levels.
     """
-    positions, aliased, limits = None, None, [np.zeros(size) for size in sizes]
-    kept, start = np.ones(len(block.y), bool), None
+    positions, aliased, start, limits = None, None, None, np.zeros(sum(sizes))
     while True:
-        if kept.all() and (side := loss.boundary(block)) is not None:
-            kept = _off_limits(side, [block.extras[key] for key in keys], sizes, limits)
-            del side
-        if not kept.any():
+        positions = _off_limits(loss, block, sizes, positions, limits)
+        if positions is not None and not len(positions):
             return None
-        if not kept.all():
-            index = np.flatnonzero(kept)
-            positions, block = index if positions is None else positions[index], take_rows(block, index)
-            kept = kept[index]
-            start = None if start is None else start[index]
-            del index
-            if aliased is not None:
-                continue
-        factors = Factors([block.extras[key] for key in keys], sizes)
-        found = fit(loss, block, factors, start)
+        factors = _factors(block, sizes, positions)
+        found = fit(loss, LocalRows(block).select(positions), factors, start)
         aliased = found.null.diagonal() != 0 if aliased is None else aliased
         if found.separated is None:
-            return Informative(found, factors, positions, np.concatenate(limits), aliased)
-        kept, start = ~found.separated, found.restart
-        del found, factors
+            return Informative(found, positions, limits, aliased)
+        params = found.solution.params[0]
+        start = partial(_predictor, params, found.effects - params @ found.shifts, factors.spans)
+        positions = _among(positions, ~found.separated)
+        del found, factors  # which hold a value for each row

@@ -10,30 +10,14 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.effects import number_keys
-from nlinfer.data.columns import Column, is_number, warn_of_case
+from nlinfer.core.codes import number_pairs
+from nlinfer.core.effects import level_key
+from nlinfer.data.columns import is_number, number_labels, warn_of_case
 from nlinfer.data.frame import Table
 from nlinfer.errors import FormulaError
 from nlinfer.formula.linear.design import Coded, Design
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.terms import Term, parse_terms
-
-
-def level_key(position: int) -> str:
-    """Name the codes of an absorbed term among a block's extras."""
-    return f"level {position}"
-
-
-def _number(column: Column) -> tuple[Array, pd.Index]:
-    """Return codes from zero, and the sorted labels that occur."""
-    if isinstance(column, pd.Categorical):
-        codes, seen = number_keys(column.codes.astype(np.intp), len(column.categories))
-        return codes, column.categories[seen]
-    if column.dtype.kind == "i" and (high := int(column.max())) - (low := int(column.min())) < 2**62:
-        codes, seen = number_keys(np.asarray(column - low if low else column, np.intp), high - low + 1)
-        return codes, pd.Index(seen + low)
-    codes, labels = pd.factorize(column, sort=True)
-    return codes, pd.Index(labels)
 
 
 class AbsorbedTerm:
@@ -52,15 +36,14 @@ class AbsorbedTerm:
 
     def learn(self, table: Table) -> Array:
         """Learn the levels, and return the rows' codes."""
-        numbered = [_number(factor.labels(table)) for factor in self.factors]
+        numbered = [number_labels(factor.labels(table)) for factor in self.factors]
         for factor, (_, labels) in zip(self.factors, numbered, strict=True):
             if not is_number(labels):
                 warn_of_case(factor.label, labels.tolist())
         (codes, first), *others = numbered
         parts = [np.arange(len(first))]
         for own, labels in others:
-            codes, keys = number_keys(codes * len(labels) + own, len(parts[0]) * len(labels))
-            earlier, last = np.divmod(keys, len(labels))
+            codes, earlier, last = number_pairs(codes, own, (len(parts[0]), len(labels)))
             parts = [*(part[earlier] for part in parts), last]
         names = [factor.label for factor in self.factors]
         self.levels = (

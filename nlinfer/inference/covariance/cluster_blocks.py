@@ -142,16 +142,14 @@ def _condense(block: Block) -> Iterator[Block]:
         yield Block(y.reshape(len(y), -1), x.reshape(*x.shape[:2], -1), clusters=np.tile(codes[0], y.shape[1]))
 
 
-def _codes(block: Block) -> Array:
-    return np.asarray(block.clusters)
-
-
 def _tally(rows: LocalRows) -> Array:
     """Count each member's rows in each cluster, ``(batch, G)``."""
     if len(rows.sizes) == 1 and rows.sizes[0] == rows.count:
-        return np.bincount(rows.collect(_codes))[None]
+        return np.bincount(rows.clusters())[None]
     block = rows.whole()
-    codes, live = np.broadcast_arrays(_codes(block), np.atleast_2d(True if block.weights is None else block.weights))
+    codes, live = np.broadcast_arrays(
+        np.asarray(block.clusters), np.atleast_2d(True if block.weights is None else block.weights)
+    )
     counts = np.zeros((len(codes), codes.max() + 1), int)
     np.add.at(counts, (np.arange(len(codes))[:, None], codes), live != 0)
     return counts
@@ -169,7 +167,7 @@ def _visit_part(
 
     A cluster whose total is zero is left for another pass.
     """
-    codes = rows.collect(_codes)
+    codes = rows.clusters()
     order = np.argsort(codes.astype(np.min_scalar_type(len(totals))), kind="stable")
     order = order if totals.all() else order[totals[codes[order]] > 0]
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import number_keys
+from nlinfer.core.codes import number_pairs
 from nlinfer.core.rows import Block
 from nlinfer.errors import InputError
 from nlinfer.inference.covariance.base import Freedom
@@ -88,8 +88,7 @@ class MultiwayClusters(Dependence):
     def _meat_of(self, ways: tuple[Array, ...], estimate: Estimate, whiten: Whiten, joint: bool) -> Meat:
         codes = ways[0]
         for way in ways[1:]:
-            size = int(way.max()) + 1
-            codes = number_keys(codes * size + way, (int(codes.max()) + 1) * size)[0]
+            codes = number_pairs(codes, way, (int(codes.max()) + 1, int(way.max()) + 1))[0]
         rows = estimate.informative.transform(partial(_relabel, codes))
         return self.one_way.meat(replace(estimate, informative=rows), whiten, joint)
 

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import lies_within
-from nlinfer.core.linalg import dot, transpose, weigh
+from nlinfer.core.codes import stretches
+from nlinfer.core.effects import level_key
+from nlinfer.core.linalg import dot, narrow_gram, transpose
 from nlinfer.core.rows import Block, LocalRows, add_up
+from nlinfer.core.threads import parallel_map
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import Freedom, default_freedom, unit_length
 from nlinfer.inference.covariance.bell_mccaffrey import BellMcCaffrey, light_variance
@@ -23,9 +25,9 @@ from nlinfer.inference.covariance.cluster_blocks import LIGHT, SamplingUnits, St
 from nlinfer.inference.covariance.condensed import as_member, condense
 from nlinfer.inference.covariance.sandwich import Meat, Whiten, blind_directions
 from nlinfer.inference.covariance.within import Delegating, inflated_rows
+from nlinfer.inference.effect_leverage import Units, row_leverages
 from nlinfer.inference.estimate import Estimate
 from nlinfer.inference.whitening import leverage_factor, whitening
-from nlinfer.solvers.absorbed import narrow_gram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,11 +109,12 @@ def _light_variance(estimate: WideEstimate, directions: Array, rows: Block, hat:
 
 
 def _survey(
-    estimate: WideEstimate, power: float, directions: Array | None, raw: Block
+    estimate: WideEstimate, power: float, directions: Array | None, level_column: Array, rows: slice
 ) -> tuple[tuple[Any, ...], Stack]:
-    """Return a block's sums for the meat in the rotated columns, and its heavy rows in the whitened ones."""
-    white, levels = whitening(estimate.narrow)(raw), len(estimate.columns)
-    x, y, codes, own = white.x[0], white.y[0], raw.extras[estimate.narrow.mean.keys[0]], raw.extras["level column"]
+    """Return some rows' sums for the meat in the rotated columns, and the heavy rows in the whitened ones."""
+    block, levels = estimate.narrow.mean.rows.take(rows), len(estimate.columns)
+    white = whitening(estimate.narrow)(block)
+    x, y, codes, own = white.x[0], white.y[0], block.extras[level_key(0)], level_column[rows]
     hat = own * own + np.einsum("km,km->m", x, x)
     inflation = leverage_factor(hat)
     squares = y * y * (inflation ** (2 * power) if power else inflation > 0)
@@ -138,23 +141,23 @@ class AroundFactor(Delegating):
     def _of_clusters(self, estimate: WideEstimate) -> Meat | None:
         narrow, levels = estimate.narrow, len(estimate.columns)
         rows = narrow.informative.with_clusters_of(estimate.informative)
-        block = inflated_rows(replace(narrow, informative=rows), whitening(narrow), 0)[0]
-        if not lies_within(narrow.mean.factors.codes[0], levels, np.asarray(block.clusters)):
+        units = Units.of(narrow.mean.factors, rows)
+        if units.crossed:
             return None
-        meat = self.inner.meat(replace(narrow, informative=LocalRows(condense(block))), as_member)
+        block = condense(inflated_rows(narrow, units, whitening(narrow), 0)[0], units.pieces)
+        meat = self.inner.meat(replace(narrow, informative=LocalRows(block)), as_member)
         of_levels, axes = estimate.rotation[:levels], estimate.rotation[levels:]
         blind = (of_levels.T @ of_levels)[None] + (0 if meat.blind is None else axes.T @ meat.blind @ axes)
         return Meat(axes.T @ meat.matrix @ axes, meat.curvature, blind, _Projected(meat.freedom, axes), meat.detail)
 
     def _of_rows(self, estimate: WideEstimate, whiten: Whiten) -> Meat:
         narrow, rotation, correction = estimate.narrow, estimate.rotation, self.inner.correction
-        factors, weights = narrow.mean.factors, narrow.mean.fit.weights
-        totals = np.bincount(factors.codes[0], weights, factors.size)
-        own = np.sqrt(weigh((1 / totals).take(factors.codes[0]), weights))
-        rows = LocalRows(narrow.mean.data.with_extras(**{"level column": own}))
+        factors = narrow.mean.factors
+        own = np.sqrt(factors.pieces.restore(row_leverages(factors, narrow.mean.fit.weights, factors.active)))
         directions = unit_length(transpose(estimate.whitener))
         rotated = directions[0] @ rotation.T if correction.bell_mccaffrey else None
-        sums, stacks = zip(*rows.map(partial(_survey, estimate, correction.power, rotated)), strict=True)
+        survey = partial(_survey, estimate, correction.power, rotated, own)
+        sums, stacks = zip(*parallel_map(survey, stretches(len(own))), strict=True)
         by_level, among, light = add_up(sums)
         matrix = rotation.T @ np.block([[np.diag(by_level[0]), by_level[1:].T], [by_level[1:], among]]) @ rotation
         if correction.counts_parameters:

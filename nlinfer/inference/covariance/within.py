@@ -11,17 +11,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.effects import Factors, Projection
-from nlinfer.core.linalg import dot, weigh
+from nlinfer.core.effects import Factors
+from nlinfer.core.linalg import dot, narrow_gram, weigh
 from nlinfer.core.means import Linear
+from nlinfer.core.pieces import Piece
+from nlinfer.core.projection import Projection
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import Freedom
 from nlinfer.inference.covariance.condensed import as_member, condense
 from nlinfer.inference.covariance.sandwich import Dependence, IndependentRows, Meat, Whiten, summed_curvature
-from nlinfer.inference.effect_leverage import crossed_factors, inflation
+from nlinfer.inference.effect_leverage import Units, inflation
 from nlinfer.inference.estimate import Estimate
-from nlinfer.solvers.absorbed import narrow_gram
 
 
 @dataclass(frozen=True)
@@ -56,44 +57,43 @@ class _Rescaled:
         return self.inner.of_trace(directions) * float(dot(directions @ self.matrix, directions).sum()) ** self.power
 
 
-def _clusters(estimate: AbsorbedEstimate) -> Array | None:
-    """Return the rows' clusters: the very codes of a factor, if they are its levels."""
-    if not estimate.informative.clustered:
-        return None
-    clusters = np.concatenate(list(estimate.informative.map(lambda block: np.asarray(block.clusters))))
-    return next((codes for codes in estimate.mean.factors.codes if np.array_equal(codes, clusters)), clusters)
+def _further_columns(factors: Factors, weights: Array | None, units: Units) -> Array:
+    """Return whitened columns that stand for the factors beside the largest, in the order of the `units`."""
+    basis = weigh(Projection(factors, weights).basis(), None if weights is None else np.sqrt(weights))
+    return np.reshape([units.pieces.rearrange(column, factors.pieces) for column in basis], basis.shape)
 
 
-def inflated_rows(estimate: AbsorbedEstimate, whiten: Whiten, power: float) -> tuple[Block, Array | float]:
-    """Return all the whitened rows, without a batch axis, and their `summed_curvature`.
+def inflated_rows(
+    estimate: AbsorbedEstimate, units: Units, whiten: Whiten, power: float
+) -> tuple[Block, Array | float]:
+    """Return all the whitened rows, in the order of the `units` and without a batch axis, and their `summed_curvature`.
 
     Their scores are multiplied by ``(I - H) ** -power``, for each unit's block H of the effects' hat matrix. Where the
     factors beside the largest are small, further columns take their place, so that their leverage is exact.
     """
-    count, start, clusters = estimate.informative.count, 0, _clusters(estimate)
-    size, factors, weights = estimate.problem.mean.size, estimate.mean.factors, estimate.mean.fit.weights
-    largest, *others = factors.active
-    levels, further = sum(factors.sizes[k] for k in others), np.empty((0, count))
-    if power and 0 < levels * count <= thresholds.EXACT_LEVERAGE_ENTRIES:
-        further = weigh(Projection(factors, weights).basis(), None if weights is None else np.sqrt(weights))
-        factors = Factors([factors.codes[largest]], [factors.sizes[largest]])
-    inflate = inflation(factors, weights, clusters) if power else None
-    x, y = np.empty((size + len(further), count)), np.empty(count)
-    x[size:] = further
-    curvature: Array | float = 0.0
-    for block in estimate.informative.map(whiten):
-        rows = slice(start, start + block.y.shape[-1])
-        x[:size, rows], y[rows], start = block.x[0], block.y[0], rows.stop
-        curvature = curvature + summed_curvature(block)
-    if inflate is not None:
-        for column in [*x, y] if power == 1 else x:
-            inflate(column)
-    return Block(y, x, clusters=clusters), curvature
+    rows, factors, weights = estimate.informative, estimate.mean.factors, estimate.mean.fit.weights
+    assert isinstance(rows, LocalRows)
+    exact = power and 0 < len(factors.others) * rows.count <= thresholds.EXACT_LEVERAGE_ENTRIES
+    chosen = [k for k in units.crossed if power and (k == factors.active[0] or not exact)]
+    inflate = inflation(factors, weights, units, chosen)
+
+    def read(stretch: slice) -> Block:
+        return whiten(rows.take(stretch))._replace(clusters=None).members(0)
+
+    white = units.pieces.arrange_rows(read)
+    x = np.vstack([white.x, _further_columns(factors, weights, units)]) if exact else white.x
+
+    def adjust(piece: Piece) -> Array | float:
+        curvature = summed_curvature(as_member(white.take(piece.rows)))
+        inflate(piece, [*x[:, piece.rows], *([white.y[piece.rows]] if power == 1 else [])])
+        return curvature
+
+    return Block(white.y, x, clusters=units.clusters), sum(units.pieces.map(adjust))
 
 
-def _counted_effects(estimate: AbsorbedEstimate, clusters: Array) -> int:
+def _counted_effects(estimate: AbsorbedEstimate, crossed: list[int]) -> int:
     """Return the effects that CR1 counts: one constant, and those that do not lie within the clusters."""
-    factors, crossed = estimate.mean.factors, crossed_factors(estimate.mean.factors, clusters)
+    factors = estimate.mean.factors
     if len(crossed) == len(factors.active):
         return estimate.absorbed_rank
     return 1 + sum(int(np.count_nonzero(factors.counts[k])) - 1 for k in crossed)
@@ -129,11 +129,11 @@ class WithinEffects(Delegating):
     @np.errstate(all="ignore")
     def meat(self, estimate: Estimate, whiten: Whiten, joint: bool = False) -> Meat:
         assert isinstance(estimate, AbsorbedEstimate)
-        correction = self.inner.correction
-        block, curvature = inflated_rows(estimate, whiten, correction.power)
+        correction, units = self.inner.correction, Units.of(estimate.mean.factors, estimate.informative)
+        block, curvature = inflated_rows(estimate, units, whiten, correction.power)
         if correction.counts_parameters and block.clusters is not None:
-            estimate = replace(estimate, absorbed_rank=_counted_effects(estimate, block.clusters))
-        block = block if block.clusters is None else condense(block)
+            estimate = replace(estimate, absorbed_rank=_counted_effects(estimate, units.crossed))
+        block = block if block.clusters is None else condense(block, units.pieces)
         size, width = estimate.problem.mean.size, len(block.x)
         if width > size:
             problem = replace(estimate.problem, mean=Linear(width), bounds=None)

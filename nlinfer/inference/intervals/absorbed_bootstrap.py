@@ -14,10 +14,11 @@ from nlinfer.errors import InputError
 from nlinfer.families.base import RowDraws, Simulator
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.within import inflated_rows
+from nlinfer.inference.effect_leverage import Units
 from nlinfer.inference.estimate import undetermined
 from nlinfer.inference.whitening import leverage, leverage_factor, whitening
 from nlinfer.solvers.absorbed import fit_effects
-from nlinfer.solvers.set_aside import fit_informative, take_rows
+from nlinfer.solvers.set_aside import fit_informative
 
 #: A replicate's tolerance is far below the noise of resampling.
 _TOLERANCE = 1e-6
@@ -26,8 +27,8 @@ _TOLERANCE = 1e-6
 def _refit(estimate: AbsorbedEstimate, block: Block) -> Array:
     """Return the coefficients for other responses or weights, with NaN for those that they do not determine."""
     mean = estimate.mean
-    block = block if block.weights is None else take_rows(block, np.flatnonzero(block.weights))
-    found = fit_informative(mean.loss, block, mean.keys, mean.factors.sizes, partial(fit_effects, tol=_TOLERANCE))
+    block = block if block.weights is None else block.take(np.flatnonzero(block.weights))
+    found = fit_informative(mean.loss, block, mean.factors.sizes, partial(fit_effects, tol=_TOLERANCE))
     if found is None or not found.fit.solution.converged[0]:
         return np.full(mean.size, np.nan)
     lost = undetermined(found.fit.null[None], estimate.aliased)[0]
@@ -43,12 +44,14 @@ def _resample(estimate: AbsorbedEstimate, block: Block, rng: np.random.Generator
 
 def _influences(estimate: AbsorbedEstimate) -> Array:
     """Return each row's influence on the coefficients, ``(n, p)``, with the shrinkage of its residual undone."""
-    block, curvature = inflated_rows(estimate, whitening(estimate), 0.5)
+    units = Units.of(estimate.mean.factors, estimate.informative)
+    block, curvature = inflated_rows(estimate, units, whitening(estimate), 0.5)
     size = estimate.mean.size
     bread = np.linalg.pinv(np.asarray(curvature)[0]) if np.ndim(curvature) else np.eye(size)
     # In a cluster, a further column may be an effect that lies within it, whose leverage shrinks no sum of scores.
     own = block if block.clusters is None else block._replace(x=block.x[:size])
-    return (block.x[:size] * block.y * np.sqrt(leverage_factor(leverage(own)))).T @ bread @ estimate.whitener[0]
+    scores = block.x[:size] * block.y * np.sqrt(leverage_factor(leverage(own)))
+    return np.column_stack(list(map(units.pieces.restore, scores))) @ bread @ estimate.whitener[0]
 
 
 def absorbed_sampler(

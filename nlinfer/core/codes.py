@@ -1,0 +1,216 @@
+"""Integer codes of levels, and the cells in which the levels of two factors meet."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from nlinfer.core import Array, thresholds
+from nlinfer.core.threads import parallel_map
+
+#: The type of a row's code or position. It halves their memory, and counts further than rows fit in it.
+CODE = np.int32
+#: The bits of an integer that hold a value, beside its sign.
+_VALUE_BITS = 63
+
+
+def stretches(count: int, length: int = 0) -> list[slice]:
+    """Split `count` rows into stretches that stay in cache, or that have at least `length` rows."""
+    length = max(length, thresholds.PIECE_ROWS)
+    return [slice(start, min(start + length, count)) for start in range(0, count, length)]
+
+
+def narrow(codes: Array, size: int) -> Array:
+    """Return codes below `size` in the least memory. Widen them before any arithmetic."""
+    return codes.astype(np.min_scalar_type(-size - 1), copy=False)
+
+
+def tally(codes: Array, size: int) -> Array:
+    """Count the rows in each of `size` levels."""
+    parts = parallel_map(lambda rows: np.bincount(codes[rows], minlength=size), stretches(len(codes), 4 * size))
+    return sum(parts, np.zeros(size, np.intp))
+
+
+def look_up(values: Array, codes: Array) -> Array:
+    """Return ``values[codes]``, without a wide copy of the codes."""
+    found = np.empty(len(codes), values.dtype)
+    list(parallel_map(lambda rows: np.copyto(found[rows], values.take(codes[rows])), stretches(len(codes))))
+    return found
+
+
+def _one_outer(inner: Array, size: int, outer: Array) -> Array:
+    """Return the `outer` level of one row of each of `size` `inner` levels, or -1 if it has none."""
+    found = np.full(size, -1, CODE)
+    for rows in stretches(len(inner)):
+        found[inner[rows]] = outer[rows]
+    return found
+
+
+def lies_within(inner: Array, size: int, outer: Array) -> bool:
+    """Whether all the rows of each of `size` `inner` levels share one `outer` level."""
+    for count in (min(thresholds.PIECE_ROWS, len(inner)), len(inner)):  # the first rows usually show that they do not
+        parent = _one_outer(inner[:count], size, outer)
+        if not all(np.array_equal(parent.take(inner[rows]), outer[rows]) for rows in stretches(count)):
+            return False
+    return True
+
+
+def sort_keys(keys: Array, size: int) -> tuple[Array, Array]:
+    """Return integers below `size` in order, and where each came from. Equal ones keep their order."""
+    bits = len(keys).bit_length()
+    if size >= 2 ** (_VALUE_BITS - bits):
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    # Sorting numbers that carry their position is several times quicker than argsort.
+    ordered = np.left_shift(keys, bits, dtype=np.int64)
+    ordered |= np.arange(len(keys))
+    ordered.sort()
+    order = ordered & (2**bits - 1)
+    ordered >>= bits
+    return ordered, order
+
+
+def number_keys(keys: Array, size: int) -> tuple[Array, Array]:
+    """Return codes from zero for integers below `size`, and the distinct ones in order."""
+    if size <= thresholds.DENSE_CELLS * len(keys):
+        seen = np.zeros(size, bool)
+        for rows in stretches(len(keys)):
+            seen[keys[rows]] = True
+        return (keys if seen.all() else look_up(seen.cumsum(dtype=CODE) - 1, keys)), np.flatnonzero(seen)
+    ordered, order = sort_keys(keys, size)
+    first, codes = np.r_[True, ordered[1:] != ordered[:-1]], np.empty(len(keys), CODE)
+    codes[order] = first.cumsum(dtype=CODE) - 1
+    return codes, ordered[first]
+
+
+def _pair_keys(first: Array, second: Array, size: int) -> Array:
+    keys = np.multiply(first, size, dtype=np.intp)
+    return keys + second if second.ndim > 1 else np.add(keys, second, out=keys)
+
+
+def number_pairs(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """Return codes from zero for the pairs of levels that occur, and each pair's level in either factor."""
+    keys = _pair_keys(first, second, shape[1])
+    codes, distinct = number_keys(keys.ravel(), shape[0] * shape[1])
+    codes, pairs = codes.astype(CODE, copy=False).reshape(keys.shape), np.empty((2, len(distinct)), CODE)
+    np.divmod(distinct, shape[1], out=tuple(pairs), casting="unsafe")
+    return codes, pairs[0], pairs[1]
+
+
+def connected_sets(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """Return the connected set of each level of the first factor, and of the second.
+
+    Two levels of the second are linked if they share one of the first.
+    """
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    anchors, sets = _one_outer(first, shape[0], second), np.arange(shape[1], dtype=CODE)
+
+    def new_links(rows: slice) -> Array:
+        ends = np.array([sets.take(anchors.take(first[rows])), sets.take(second[rows])])
+        return ends[:, ends[0] != ends[1]]
+
+    # The first rows usually connect most levels, so that the others add few links.
+    every = stretches(len(first), 2 * shape[1])
+    for batch in (every[:1], every[1:]):
+        if batch and sets.any():
+            links = np.concatenate(list(parallel_map(new_links, batch)), 1)
+            graph = sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), (shape[1],) * 2)
+            sets = connected_components(graph, directed=False)[1].take(sets)
+    return np.where(anchors < 0, shape[1] + np.arange(shape[0]), sets.take(anchors)), sets
+
+
+class Crossing(ABC):
+    """The cells in which the levels of two factors meet, in order of the first factor.
+
+    Attributes
+    ----------
+    cells : ndarray, (n,) or (q, n)
+        Each row's cell, of `size`. If the second factor is q factors end to end, a row lies in q cells.
+    """
+
+    cells: Array
+    shape: tuple[int, int]
+    size: int
+
+    def totals(self, weights: Array | None) -> Array:
+        """Return the sum of the rows' `weights` in each cell."""
+        first, *others = (np.bincount(cells, weights, self.size) for cells in np.atleast_2d(self.cells))
+        return np.asarray(sum(others, first), float)
+
+    @abstractmethod
+    def sums(self, values: Array, factor: int) -> Array:
+        """Add up a value for each cell within each level of the first factor, 0, or of the second, 1."""
+
+    @abstractmethod
+    def spread(self, values: Array, factor: int) -> Array:
+        """Give each cell the value of its level in the first factor, 0, or in the second, 1."""
+
+    @abstractmethod
+    def table(self, values: Array) -> Any:
+        """Return a value for each cell as a matrix."""
+
+
+class DenseCrossing(Crossing):
+    """Has a cell for every pair of levels, met or not."""
+
+    def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
+        self.shape, self.size = shape, shape[0] * shape[1]
+        self.cells = _pair_keys(first, second, shape[1])
+
+    def sums(self, values: Array, factor: int) -> Array:
+        matrix = self.table(values)
+        return np.ones(self.shape[0]) @ matrix if factor else matrix @ np.ones(self.shape[1])
+
+    def spread(self, values: Array, factor: int) -> Array:
+        return np.tile(values, self.shape[0]) if factor else values.repeat(self.shape[1])
+
+    def table(self, values: Array) -> Array:
+        return values.reshape(self.shape)
+
+
+class SparseCrossing(Crossing):
+    """Has only the cells that hold rows.
+
+    Attributes
+    ----------
+    lengths : ndarray
+        The number of cells in each level of the first factor.
+    columns : ndarray, (size,)
+        Each cell's level in the second.
+    """
+
+    def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
+        self.cells, rows, columns = number_pairs(first, second, shape)
+        self.lengths, self.columns = np.bincount(rows, minlength=shape[0]), columns.copy()
+        self.shape, self.size = shape, len(columns)
+
+    def sums(self, values: Array, factor: int) -> Array:
+        levels = self.columns if factor else np.arange(self.shape[0]).repeat(self.lengths)
+        return np.bincount(levels, values, self.shape[factor])
+
+    def spread(self, values: Array, factor: int) -> Array:
+        return values.take(self.columns) if factor else values.repeat(self.lengths)
+
+    def table(self, values: Array) -> Any:
+        return sparse_table(values, self.columns, self.lengths, self.shape)
+
+
+def sparse_table(values: Array, columns: Array, lengths: Array, shape: tuple[int, int]) -> Any:
+    """Return a matrix whose rows have these `lengths`, without copying its `values` or their `columns`."""
+    from scipy import sparse
+
+    return sparse.csr_array((values, columns, np.r_[0, lengths.cumsum()].astype(CODE)), shape)
+
+
+def crossing_type(shape: tuple[int, int], rows: int) -> type[DenseCrossing | SparseCrossing]:
+    """Return the kind of crossing that suits this many rows."""
+    return DenseCrossing if shape[0] * shape[1] <= thresholds.DENSE_CELLS * rows else SparseCrossing
+
+
+def cross(first: Array, second: Array, shape: tuple[int, int]) -> Crossing:
+    """Return the crossing of two factors."""
+    return crossing_type(shape, len(first))(first, second, shape)
