@@ -14,6 +14,12 @@ from nlinfer.core.threads import parallel_map
 CODE = np.int32
 #: The bits of an integer that hold a value, beside its sign.
 _VALUE_BITS = 63
+#: NumPy sorts integers of up to this many bytes by counting, which is quickest.
+_RADIX_BYTES = 2
+#: Fewer rows than this do not repay the making of a sparse matrix.
+_FEW_ROWS = 2**14
+#: Each search of the first rows for links between levels reads this many times the rows of the last.
+_GROWTH = 16
 
 
 def stretches(count: int, length: int = 0) -> list[slice]:
@@ -27,10 +33,23 @@ def narrow(codes: Array, size: int) -> Array:
     return codes.astype(np.min_scalar_type(-size - 1), copy=False)
 
 
+def sum_by(codes: Array, values: Array | None, size: int) -> Array:
+    """Add up the rows' `values`, or ones, in each of `size` levels.
+
+    Unlike `numpy.bincount`, a sparse product lets other threads run.
+    """
+    from scipy import sparse
+
+    values = np.ones(len(codes)) if values is None else values
+    if len(codes) < _FEW_ROWS:
+        return np.bincount(codes, values, size).astype(float, copy=False)
+    return sparse.csc_array((values, codes, np.array([0, len(codes)], CODE)), (size, 1)) @ np.ones(1)
+
+
 def tally(codes: Array, size: int) -> Array:
     """Count the rows in each of `size` levels."""
-    parts = parallel_map(lambda rows: np.bincount(codes[rows], minlength=size), stretches(len(codes), 4 * size))
-    return sum(parts, np.zeros(size, np.intp))
+    parts = parallel_map(lambda rows: sum_by(codes[rows], None, size), stretches(len(codes), 4 * size))
+    return sum(parts, np.zeros(size)).astype(np.intp)
 
 
 def look_up(values: Array, codes: Array) -> Array:
@@ -40,7 +59,7 @@ def look_up(values: Array, codes: Array) -> Array:
     return found
 
 
-def _one_outer(inner: Array, size: int, outer: Array) -> Array:
+def one_outer(inner: Array, size: int, outer: Array) -> Array:
     """Return the `outer` level of one row of each of `size` `inner` levels, or -1 if it has none."""
     found = np.full(size, -1, CODE)
     for rows in stretches(len(inner)):
@@ -50,8 +69,11 @@ def _one_outer(inner: Array, size: int, outer: Array) -> Array:
 
 def lies_within(inner: Array, size: int, outer: Array) -> bool:
     """Whether all the rows of each of `size` `inner` levels share one `outer` level."""
-    for count in (min(thresholds.PIECE_ROWS, len(inner)), len(inner)):  # the first rows usually show that they do not
-        parent = _one_outer(inner[:count], size, outer)
+    for count in (
+        min(thresholds.PROPOSAL_ROWS, len(inner)),
+        len(inner),
+    ):  # the first rows usually show that they do not
+        parent = one_outer(inner[:count], size, outer)
         if not all(np.array_equal(parent.take(inner[rows]), outer[rows]) for rows in stretches(count)):
             return False
     return True
@@ -70,6 +92,12 @@ def sort_keys(keys: Array, size: int) -> tuple[Array, Array]:
     order = ordered & (2**bits - 1)
     ordered >>= bits
     return ordered, order
+
+
+def stable_order(keys: Array, size: int) -> Array:
+    """Return the positions that sort integers below `size`. Equal ones keep their order."""
+    keys = narrow(keys, size)
+    return np.argsort(keys, kind="stable") if keys.itemsize <= _RADIX_BYTES else sort_keys(keys, size)[1]
 
 
 def number_keys(keys: Array, size: int) -> tuple[Array, Array]:
@@ -99,28 +127,31 @@ def number_pairs(first: Array, second: Array, shape: tuple[int, int]) -> tuple[A
     return codes, pairs[0], pairs[1]
 
 
-def connected_sets(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """Return the connected set of each level of the first factor, and of the second.
-
-    Two levels of the second are linked if they share one of the first.
-    """
+def _linked(sets: Array, first: Array, size: int, second: Array) -> Array:
+    """Merge the `sets` of the second factor's levels that share one of the first's `size` levels."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    anchors, sets = _one_outer(first, shape[0], second), np.arange(shape[1], dtype=CODE)
+    anchors = sets.take(one_outer(first, size, second))
 
     def new_links(rows: slice) -> Array:
-        ends = np.array([sets.take(anchors.take(first[rows])), sets.take(second[rows])])
-        return ends[:, ends[0] != ends[1]]
+        one, other = anchors.take(first[rows]), sets.take(second[rows])
+        differ = np.flatnonzero(one != other)
+        return np.array([one[differ], other[differ]])
 
-    # The first rows usually connect most levels, so that the others add few links.
-    every = stretches(len(first), 2 * shape[1])
-    for batch in (every[:1], every[1:]):
-        if batch and sets.any():
-            links = np.concatenate(list(parallel_map(new_links, batch)), 1)
-            graph = sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), (shape[1],) * 2)
-            sets = connected_components(graph, directed=False)[1].take(sets)
-    return np.where(anchors < 0, shape[1] + np.arange(shape[0]), sets.take(anchors)), sets
+    links = np.concatenate(list(parallel_map(new_links, stretches(len(first)))), 1)
+    graph = sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), (len(sets),) * 2)
+    return connected_components(graph, directed=False)[1].take(sets)
+
+
+def connected_sets(first: Array, second: Array, shape: tuple[int, int]) -> Array:
+    """Return the set that each level of the second factor is connected to through levels of the first."""
+    sets, count = np.arange(shape[1], dtype=CODE), 0
+    # The first rows usually connect most levels, so that the others add few links, or need not be read.
+    while count < len(first) and sets.any():
+        count = max(_GROWTH * count, thresholds.PROPOSAL_ROWS, 2 * shape[1])
+        sets = _linked(sets, first[:count], shape[0], second[:count])
+    return sets
 
 
 class Crossing(ABC):
@@ -138,8 +169,8 @@ class Crossing(ABC):
 
     def totals(self, weights: Array | None) -> Array:
         """Return the sum of the rows' `weights` in each cell."""
-        first, *others = (np.bincount(cells, weights, self.size) for cells in np.atleast_2d(self.cells))
-        return np.asarray(sum(others, first), float)
+        first, *others = (sum_by(cells, weights, self.size) for cells in np.atleast_2d(self.cells))
+        return sum(others, first)
 
     @abstractmethod
     def sums(self, values: Array, factor: int) -> Array:
@@ -190,7 +221,7 @@ class SparseCrossing(Crossing):
 
     def sums(self, values: Array, factor: int) -> Array:
         levels = self.columns if factor else np.arange(self.shape[0]).repeat(self.lengths)
-        return np.bincount(levels, values, self.shape[factor])
+        return sum_by(levels, values, self.shape[factor])
 
     def spread(self, values: Array, factor: int) -> Array:
         return values.take(self.columns) if factor else values.repeat(self.lengths)
@@ -206,11 +237,11 @@ def sparse_table(values: Array, columns: Array, lengths: Array, shape: tuple[int
     return sparse.csr_array((values, columns, np.r_[0, lengths.cumsum()].astype(CODE)), shape)
 
 
-def crossing_type(shape: tuple[int, int], rows: int) -> type[DenseCrossing | SparseCrossing]:
-    """Return the kind of crossing that suits this many rows."""
-    return DenseCrossing if shape[0] * shape[1] <= thresholds.DENSE_CELLS * rows else SparseCrossing
+def is_dense(shape: tuple[int, int], rows: int) -> bool:
+    """Whether this many rows fill enough of a table for it to have every cell."""
+    return shape[0] * shape[1] <= thresholds.DENSE_CELLS * rows
 
 
 def cross(first: Array, second: Array, shape: tuple[int, int]) -> Crossing:
     """Return the crossing of two factors."""
-    return crossing_type(shape, len(first))(first, second, shape)
+    return (DenseCrossing if is_dense(shape, len(first)) else SparseCrossing)(first, second, shape)

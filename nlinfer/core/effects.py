@@ -5,27 +5,34 @@ The levels of all the factors lie end to end along one axis.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.codes import (
     Crossing,
+    DenseCrossing,
     SparseCrossing,
     connected_sets,
     cross,
-    crossing_type,
+    is_dense,
     lies_within,
     narrow,
+    one_outer,
     sparse_table,
+    sum_by,
     tally,
 )
 from nlinfer.core.pieces import Piece, Pieces
 from nlinfer.core.rows import Block, add_up
+
+C = TypeVar("C", DenseCrossing, SparseCrossing)
 
 #: A piece has at least this many rows for each level beside the largest factor's, since it returns sums for them all.
 _ROWS_FOR_OTHERS = 2
@@ -41,17 +48,14 @@ def end_to_end(sizes: Sequence[int]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
 
-def _at_codes(values: Array, spans: Iterable[slice], codes: Iterable[Array]) -> Array:
-    first, *others = (values[..., span].take(own, -1) for span, own in zip(spans, codes, strict=True))
-    for other in others:
-        first += other
-    return first
+def _total(parts: Iterable[Array]) -> Array:
+    return functools.reduce(operator.iadd, parts)
 
 
 def at_levels(values: Array, spans: Sequence[slice], block: Block, chosen: Sequence[int] | None = None) -> Array:
     """Add up `values`, ``(..., levels)``, over each row's levels in every factor, or in the `chosen` ones."""
     chosen = range(len(spans)) if chosen is None else chosen
-    return _at_codes(values, (spans[k] for k in chosen), (block.extras[level_key(k)] for k in chosen))
+    return _total(values.take(np.add(block.extras[level_key(k)], spans[k].start, dtype=np.intp), -1) for k in chosen)
 
 
 class Levels(NamedTuple):
@@ -62,12 +66,20 @@ class Levels(NamedTuple):
 
     def at_rows(self, effects: Array) -> Array:
         """Add up the `effects`, ``(..., levels)``, of each row's levels."""
-        return _at_codes(effects, self.spans, self.codes)
+        return _total(effects[..., span].take(codes, -1) for span, codes in zip(self.spans, self.codes, strict=True))
 
     def sums(self, column: Array) -> list[Array]:
         """Return a column's sums over each span."""
         pairs = zip(self.spans, self.codes, strict=True)
-        return [np.bincount(codes, column, span.stop - span.start) for span, codes in pairs]
+        return [sum_by(codes, column, span.stop - span.start) for span, codes in pairs]
+
+
+class _SparseTable(NamedTuple):
+    """The crossing of each piece, with their `columns` and `lengths` end to end."""
+
+    parts: list[SparseCrossing]
+    columns: Array
+    lengths: Array
 
 
 class Factors:
@@ -98,7 +110,8 @@ class Factors:
             if not any(lies_within(self.codes[j], sizes[j], self.codes[k]) for j in self.active):
                 self.active.append(k)
         self.others = np.r_[(slice(0), *(self.spans[k] for k in self.active[1:]))].astype(np.intp)
-        self._sets: dict[tuple[int, int], tuple[Array, Array]] = {}
+        self._sparse = self._sparse_table()
+        self._sets: dict[tuple[int, int], Array] = {}
 
     def levels(self, piece: Piece) -> Levels:
         """Return the levels of a piece's rows."""
@@ -137,36 +150,36 @@ class Factors:
             return self.counts[k]
         return self.sweep(lambda piece, levels: ([weights[piece.rows]], ()), 1)[0][0, self.spans[k]]
 
-    @cached_property
-    def crossings(self) -> list[Crossing]:
-        """For each piece, the crossing of its levels with the `others`."""
-        largest, *others = self.active
-        kind = crossing_type((self.sizes[largest], len(self.others)), self.pieces.count)
-        starts = np.array([span.start for span in end_to_end([self.sizes[k] for k in others])])
+    def _cross(self, kind: type[C], piece: Piece) -> C:
+        own, *beside = self.levels(piece).codes
+        starts = [span.start for span in end_to_end([self.sizes[k] for k in self.active[1:]])]
+        return kind(own, beside + np.array(starts)[:, None], (piece.size, len(self.others)))
 
-        def of(piece: Piece) -> Crossing:
-            own, *beside = self.levels(piece).codes
-            crossing = kind(own, beside + starts[:, None], (piece.size, len(self.others)))
-            crossing.cells = narrow(crossing.cells, crossing.size)
-            return crossing
-
-        return list(self.pieces.map(of))
-
-    @cached_property
-    def _pattern(self) -> tuple[Array, Array] | None:
-        """The columns and lengths of all the `crossings`, end to end, if they are sparse."""
-        parts = [crossing for crossing in self.crossings if isinstance(crossing, SparseCrossing)]
-        if not parts:
+    def _sparse_table(self) -> _SparseTable | None:
+        """Return the table of the largest factor by the others, unless it is dense, and so needs nothing remembered."""
+        if is_dense((self.sizes[self.active[0]], len(self.others)), self.pieces.count):
             return None
+        parts = list(self.pieces.map(partial(self._cross, SparseCrossing)))
         columns = np.concatenate([part.columns for part in parts])
         for part, cells in zip(parts, end_to_end([part.size for part in parts]), strict=True):
             part.columns = columns[cells]  # so that they are held once
-        return columns, np.concatenate([part.lengths for part in parts])
+        return _SparseTable(parts, columns, np.concatenate([part.lengths for part in parts]))
+
+    @cached_property
+    def cells(self) -> list[slice]:
+        """Where the cells of each piece's `crossing` lie in the `table`."""
+        if self._sparse is None:
+            return end_to_end([piece.size * len(self.others) for piece in self.pieces.pieces])
+        return end_to_end([part.size for part in self._sparse.parts])
+
+    def crossing(self, piece: Piece) -> Crossing:
+        """Return the crossing of a piece's levels with the `others`."""
+        return self._cross(DenseCrossing, piece) if self._sparse is None else self._sparse.parts[piece.number]
 
     def table(self, values: Array) -> Any:
-        """Return one matrix of a value for each cell of all the `crossings`, end to end."""
-        shape = self.sizes[self.active[0]], len(self.others)
-        return values.reshape(shape) if self._pattern is None else sparse_table(values, *self._pattern, shape)
+        """Return a value for each of the `cells` as a matrix: the largest factor's levels by the `others`."""
+        shape, sparse = (self.sizes[self.active[0]], len(self.others)), self._sparse
+        return values.reshape(shape) if sparse is None else sparse_table(values, sparse.columns, sparse.lengths, shape)
 
     @cached_property
     def among(self) -> dict[tuple[int, int], Crossing]:
@@ -175,10 +188,8 @@ class Factors:
         pairs = itertools.combinations(self.active[1:], 2)
         return {(j, k): cross(codes[j], codes[k], (sizes[j], sizes[k])) for j, k in pairs}
 
-    def connected_sets(self, j: int, k: int) -> tuple[Array, Array]:
-        """Return the set that each level of factor `j`, and of `k`, is connected to through those two factors."""
-        if self.active.index(j) > self.active.index(k):
-            return self.connected_sets(k, j)[::-1]
+    def connected_sets(self, j: int, k: int) -> Array:
+        """Return the set that each level of factor `k` is connected to through levels of factor `j`."""
         if (j, k) not in self._sets:
             self._sets[j, k] = connected_sets(self.codes[j], self.codes[k], (self.sizes[j], self.sizes[k]))
         return self._sets[j, k]
@@ -187,10 +198,8 @@ class Factors:
         """Move `effects` so that, after the first active factor, each connected set's first level is zero."""
         effects, (base, *others) = effects.copy(), sorted(self.active)
         for k in others:
-            of_base, own = self.connected_sets(base, k)
-            sets, first = np.unique(own, return_index=True)
-            shift = np.zeros(max(of_base.max(), own.max()) + 1)
-            shift[sets] = effects[self.spans[k]][first]
-            effects[self.spans[k]] -= shift[own]
-            effects[self.spans[base]] += shift[of_base]
+            sets = self.connected_sets(base, k)
+            shifts = effects[self.spans[k]][np.unique(sets, return_index=True)[1]][sets]
+            effects[self.spans[k]] -= shifts
+            effects[self.spans[base]] += shifts[one_outer(self.codes[base], self.sizes[base], self.codes[k])]
         return effects

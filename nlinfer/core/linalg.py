@@ -90,7 +90,7 @@ def narrow_gram(x: Array, weights: Array | None = None) -> Array:
         return gram(x, weights)
     matrix = np.empty((len(x), len(x)))
     for j, column in enumerate(x):
-        matrix[j, : j + 1] = matrix[: j + 1, j] = x[: j + 1] @ weigh(column, weights)
+        matrix[j, : j + 1] = matrix[: j + 1, j] = np.dot(x[: j + 1], weigh(column, weights))
     return matrix
 
 

@@ -122,6 +122,10 @@ class Pieces:
         ranges = zip(self.pieces, _ranges(highs + 1), strict=True)
         return replace(self, pieces=[piece._replace(levels=levels) for piece, levels in ranges])
 
+    def splits_as(self, other: Pieces) -> bool:
+        """Whether each piece has the same rows, in the same order, as its counterpart among the `other`."""
+        return self.places is other.places and [own.rows for own in self.pieces] == [own.rows for own in other.pieces]
+
     def _fill(self, arranged: list[Array], read: Callable[[slice], list[Array]]) -> None:
         def fill(rows: slice) -> None:
             places = rows if self.places is None else self.places[rows].astype(np.intp)

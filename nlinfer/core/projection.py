@@ -7,9 +7,8 @@ section 11.5), so the iterations never touch the rows.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,15 @@ def _dense(matrix: Any) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def _unformed_product(
+    diagonal: Array, blocks: list[tuple[slice, slice, Any]], table: Any, transposed: Any, vector: Array
+) -> Array:
+    product = diagonal * vector - transposed @ (table @ vector)
+    for rows, columns, block in blocks:
+        product[rows] += block @ vector[columns]
+    return product
+
+
 class Projection:
     """The normal equations of the dummies, under some weights of the arranged rows.
 
@@ -54,7 +62,10 @@ class Projection:
             return
         self._tabulate(weights)
         self._precision = reciprocal(self._weights)
-        self._among = self._gram_of_others(weights)
+        spans = dict(zip(factors.active[1:], end_to_end([factors.sizes[k] for k in factors.active[1:]]), strict=True))
+        self._among = [
+            (spans[j], spans[k], crossing.table(crossing.totals(weights))) for (j, k), crossing in factors.among.items()
+        ]
 
     def _tabulate(self, weights: Array | None) -> None:
         """Make the table whose Gram matrix is what the largest factor explains of the others.
@@ -63,12 +74,11 @@ class Projection:
         `_explained` is that Gram matrix if the others are few, and otherwise its diagonal.
         """
         factors = self._factors
-        crossings = factors.crossings
-        cells = end_to_end([crossing.size for crossing in crossings])
+        cells = factors.cells
         values, self._root = np.empty(cells[-1].stop), np.empty(factors.sizes[factors.active[0]])
 
         def fill(piece: Piece) -> tuple[Array, Array]:
-            crossing = crossings[piece.number]
+            crossing = factors.crossing(piece)
             totals = crossing.totals(piece.of(weights))
             self._root[piece.levels] = np.sqrt(len(crossing.cells) * reciprocal(crossing.sums(totals, 0)))
             scaled = np.multiply(totals, crossing.spread(self._root[piece.levels], 0), out=values[cells[piece.number]])
@@ -80,24 +90,17 @@ class Projection:
         self._weights, self._explained = add_up(factors.pieces.map(fill))
         self._table = factors.table(values)
 
-    def _gram_of_others(self, weights: Array | None) -> Any:
-        """Return the Gram matrix of the dummies beside the largest factor's."""
-        from scipy import sparse
-
-        factors, diagonal = self._factors, sparse.diags_array(self._weights, format="csr")
-        if not factors.among:
-            return diagonal
-        others = factors.active[1:]
-        blocks = [[sparse.csr_array((factors.sizes[j], factors.sizes[k])) for k in others] for j in others]
-        for (row, j), (column, k) in itertools.combinations(enumerate(others), 2):
-            crossing = factors.among[j, k]
-            blocks[row][column] = sparse.csr_array(crossing.table(crossing.totals(weights)))
-        upper = sparse.block_array(blocks, format="csr")
-        return diagonal + upper + upper.T
-
     @cached_property
     def _schur(self) -> Any:
-        return self._among - (self._explained if self._few else self._table.T @ self._table)
+        """The Gram matrix of the dummies beside the largest factor's, less what that explains."""
+        from scipy import sparse
+
+        gram = sparse.diags_array(self._weights, format="csr")
+        for rows, columns, table in self._among:
+            block = sparse.coo_array(table)
+            upper = sparse.csr_array((block.data, (block.row + rows.start, block.col + columns.start)), gram.shape)
+            gram = gram + upper + upper.T
+        return gram - (self._explained if self._few else self._table.T @ self._table)
 
     def _dense_schur(self) -> Array:
         """Return the Schur complement, with each level scaled to a weight of one."""
@@ -143,13 +146,13 @@ class Projection:
 
     @cached_property
     def _product(self) -> Callable[[Array], Array]:
-        """Multiplication by the Schur complement, which is formed unless it would be larger than its table."""
-        table, among = self._table, self._among
+        """Multiplication of a vector by the Schur complement, which is formed unless it would outgrow its table."""
+        table = self._table
         lengths = np.diff(table.indptr) if hasattr(table, "indptr") else np.full(len(table), table.shape[1])
         if self._few or np.square(lengths, dtype=float).sum() <= thresholds.DENSE_CELLS * table.size:
             return self._schur.__matmul__
-        transposed = table.T
-        return lambda columns: among @ columns - transposed @ (table @ columns)
+        transposed = [(columns, rows, block.T) for rows, columns, block in self._among]
+        return partial(_unformed_product, self._weights, self._among + transposed, table, table.T)
 
     def _unmet(self, residual: Array, allowed: Array) -> Array:
         """Mark the columns whose squared residual is more than is `allowed`."""
@@ -188,7 +191,7 @@ class Projection:
                 return True
             step = self._factored(residual[unmet])
             solution[unmet] += step
-            residual[unmet] -= self._product(step.T).T
+            residual[unmet] -= list(map(self._product, step))
         return False
 
     def solve(self, sums: Array, tolerance: Array, relative: float = 0) -> Array:
@@ -222,6 +225,6 @@ def effects_rank(factors: Factors) -> int:
     if len(active) > 2 and len(factors.others) <= thresholds.EXACT_RANK_LEVELS:
         return int(rank + Projection(factors, None).schur_rank())
     for place, k in enumerate(active[1:], 1):
-        sets = (factors.connected_sets(j, k)[1][live[k]] for j in active[:place])
+        sets = (factors.connected_sets(j, k)[live[k]] for j in active[:place])
         rank += np.count_nonzero(live[k]) - max(len(np.unique(labels)) for labels in sets)
     return int(rank)

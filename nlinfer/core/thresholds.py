@@ -49,7 +49,7 @@ GATHERED_ENTRIES = 2**24
 COPIED_FOLD_ROWS = 50_000
 
 #: The rows in one piece of a fit with absorbed effects, whose columns and levels stay in cache.
-PIECE_ROWS = 2**16
+PIECE_ROWS = 2**17
 #: A table of two absorbed factors is dense while it has at most this many cells a row.
 DENSE_CELLS = 4
 #: Up to this many levels beside the largest factor's, their equations are factored at once, and not iterated.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.codes import CODE, number_keys
+from nlinfer.core.codes import narrow, number_keys
 from nlinfer.errors import DataError, DataWarning, listing, warn
 
 #: A float64, 64-bit integer or bool array, a Categorical, or a pandas array of dates or durations.
@@ -156,16 +156,16 @@ def level_counts(column: pd.Categorical) -> Array:
 
 
 def number_labels(column: Column) -> tuple[Array, pd.Index]:
-    """Return codes from zero for a column without gaps, and the sorted labels that occur."""
+    """Return codes from zero for a column without gaps, which may be `narrow`, and its sorted labels."""
     if isinstance(column, pd.Categorical) and len(column):
-        codes, seen = number_keys(column.codes.astype(CODE), len(column.categories))
+        codes, seen = number_keys(column.codes, len(column.categories))
         return codes, column.categories[seen]
     if column.dtype.kind == "i" and len(column) and (high := int(column.max())) - (low := int(column.min())) < 2**62:
         low = 0 if 0 <= low <= len(column) else low  # such numbers are keys as they stand
         codes, seen = number_keys(column - low if low else column, high - low + 1)
-        return codes, pd.Index(seen + low)
+        return codes if codes is column else narrow(codes, len(seen)), pd.Index(seen + low)
     codes, labels = pd.factorize(column, sort=True)
-    return codes.astype(CODE), pd.Index(labels)
+    return narrow(codes, len(labels)), pd.Index(labels)
 
 
 def refuse_disguised(name: str, column: pd.Categorical, index: pd.Index) -> None:

@@ -7,12 +7,13 @@ level, so that a firm's effect rests on its movers alone, and is scaled to the r
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import cross, lies_within, tally
+from nlinfer.core.codes import Crossing, cross, lies_within, tally
 from nlinfer.core.effects import Factors
 from nlinfer.core.linalg import reciprocal, weigh
 from nlinfer.core.pieces import Piece, Pieces
@@ -23,6 +24,8 @@ from nlinfer.inference.whitening import leverage_factor
 _WHOLE = 1e-12
 #: A move informs two levels, so it has at most twice the leverage that one of them shows.
 _MOST_LEVELS = 2
+#: Stands for the weight of an empty cell, which has no inflation to divide by it.
+_TINY = np.finfo(float).tiny
 
 
 class Units(NamedTuple):
@@ -63,8 +66,8 @@ class _Effect(NamedTuple):
     Attributes
     ----------
     codes : ndarray, (n,)
-    left : ndarray, (n,), optional
-        The fraction of each row's weight that is left, unless all is.
+    left : callable, optional
+        Gives the fraction that is left of each row's weight in a piece, unless all is.
     precision : ndarray, (levels,)
         One over the weight that is left in each level.
     free : ndarray, (levels,)
@@ -74,7 +77,7 @@ class _Effect(NamedTuple):
     """
 
     codes: Array
-    left: Array | None
+    left: Callable[[Piece], Array] | None
     precision: Array
     free: Array
     power: Array
@@ -84,7 +87,7 @@ class _Effect(NamedTuple):
 
         A block has an eigenvector for each level: the root weights of the rows that inform it.
         """
-        left = piece.of(self.left)
+        left = None if self.left is None else self.left(piece)
         informing = slice(None) if left is None or left.all() else np.flatnonzero(left)
         clusters, weights = clusters[informing], None if weights is None else weights[informing]
         if not len(clusters):
@@ -93,7 +96,7 @@ class _Effect(NamedTuple):
         totals = cells.totals(weights)
         parts = totals if left is None else cells.totals(weigh(left[informing], weights))
         inflation = leverage_factor(parts * cells.spread(self.precision, 1)) ** cells.spread(self.power / 2, 1)
-        gain, root = (inflation - 1) * reciprocal(totals), None if weights is None else np.sqrt(weights)
+        gain, root = (inflation - 1) / np.maximum(totals, _TINY), None if weights is None else np.sqrt(weights)
         for column in columns:
             shifts = gain * cells.totals(weigh(column[informing], root))
             column[informing] += weigh(shifts.take(cells.cells), root)
@@ -107,26 +110,35 @@ def _of_largest(factors: Factors, weights: Array | None) -> _Effect:
 
 def _of_others(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> list[_Effect]:
     largest, *others = factors.active
-    lefts, crossings = {k: np.empty(factors.pieces.count) for k in chosen}, factors.crossings
 
-    def fill(piece: Piece) -> tuple[Array, Array]:
-        crossing = crossings[piece.number]
+    def in_cells(piece: Piece) -> tuple[Crossing, Array, Array]:
+        """Return a piece's cells, with the weight of each and the fraction of that which is left."""
+        crossing = factors.crossing(piece)
         totals = crossing.totals(piece.of(weights))
         left = 1 - totals * crossing.spread(len(others) * reciprocal(crossing.sums(totals, 0)), 0)
-        informing = left >= _WHOLE
-        left *= informing
-        for k, values in lefts.items():
-            values[piece.rows] = left.take(crossing.cells[others.index(k)])
-        return crossing.sums(totals * left, 1), crossing.sums(totals * informing, 1)
+        left *= left >= _WHOLE
+        return crossing, totals, left
+
+    def in_levels(piece: Piece) -> tuple[Array, Array]:
+        crossing, totals, left = in_cells(piece)
+        return crossing.sums(totals * left, 1), crossing.sums(totals * (left > 0), 1)
+
+    def in_rows(k: int, piece: Piece) -> Array:
+        crossing, _, left = in_cells(piece)
+        return left.take(crossing.cells[others.index(k)])
 
     sums = np.zeros((2, factors.size))
-    sums[:, factors.others] = add_up(factors.pieces.map(fill))
+    sums[:, factors.others] = add_up(factors.pieces.map(in_levels))
 
     def effect(k: int) -> _Effect:
-        (information, informing), sets = sums[:, factors.spans[k]], factors.connected_sets(largest, k)[1]
+        (information, informing), sets = sums[:, factors.spans[k]], factors.connected_sets(largest, k)
         precision, free = reciprocal(information), 1 - 1 / np.bincount(sets)[sets]
         return _Effect(
-            factors.codes[k], lefts[k], precision, free, np.minimum(free * informing * precision, _MOST_LEVELS)
+            factors.codes[k],
+            partial(in_rows, k),
+            precision,
+            free,
+            np.minimum(free * informing * precision, _MOST_LEVELS),
         )
 
     return list(map(effect, chosen))
@@ -138,23 +150,39 @@ def _effects(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> 
     return first + (_of_others(factors, weights, others) if others else [])
 
 
-def row_leverages(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> Array:
-    """Return each arranged row's leverage on the `chosen` factors, which begin with the largest.
+def _of_rows(effects: Sequence[_Effect], weights: Array | None, piece: Piece) -> Array:
+    """Return a piece's leverages. Beyond the largest factor, the fractions that each leaves are multiplied."""
+    (largest, *others), own = effects, piece.of(weights)
+    leverage = weigh(largest.precision.take(largest.codes[piece.rows]), own)
+    first = 1 - leverage
+    for effect in others:
+        codes = effect.codes[piece.rows]
+        further = weigh(weigh((effect.free * effect.precision).take(codes), effect.left and effect.left(piece)), own)
+        leverage += (1 - leverage) * np.minimum(further * reciprocal(first), 1)
+    return leverage
 
-    Beyond that one, the fractions of a residual that they leave are multiplied.
-    """
-    largest, *others = _effects(factors, weights, chosen)
 
-    def part(piece: Piece) -> Array:
-        own = piece.of(weights)
-        leverage = weigh(largest.precision.take(largest.codes[piece.rows]), own)
-        first = 1 - leverage
-        for codes, left, precision, free, _ in others:
-            further = weigh(weigh((free * precision).take(codes[piece.rows]), piece.of(left)), own)
-            leverage += (1 - leverage) * np.minimum(further * reciprocal(first), 1)
-        return leverage
+def row_leverages(factors: Factors, weights: Array | None) -> Array:
+    """Return each row's leverage on the effects, in the rows' original order."""
+    effects = _effects(factors, weights, factors.active)
+    return factors.pieces.restore(factors.pieces.collect(partial(_of_rows, effects, weights)))
 
-    return factors.pieces.collect(part)
+
+def _scale(effects: Sequence[_Effect], weights: Array | None, piece: Piece, columns: Sequence[Array]) -> None:
+    root = np.sqrt(leverage_factor(_of_rows(effects, weights, piece)))
+    for column in columns:
+        column *= root
+
+
+def _for_pieces(effect: _Effect, former: Pieces, pieces: Pieces) -> _Effect:
+    """Return an effect, whose rows lay in the `former` pieces, for other `pieces`."""
+    left, codes = effect.left, pieces.rearrange(effect.codes, former)
+    if left is None:
+        return effect._replace(codes=codes)
+    if pieces.splits_as(former):
+        return effect._replace(left=lambda piece: left(former.pieces[piece.number]))
+    values = pieces.rearrange(former.collect(left), former)
+    return effect._replace(codes=codes, left=lambda piece: values[piece.rows])
 
 
 def inflation(
@@ -164,26 +192,16 @@ def inflation(
 
     H is each unit's block of the hat matrix of the `chosen` factors.
     """
-    if not chosen:
+    effects, clusters = _effects(factors, weights, chosen), units.clusters
+    if not effects:
         return lambda piece, columns: None
-    if units.clusters is None:
-        leverages = row_leverages(factors, weights, chosen)
-
-        def scale(piece: Piece, columns: Sequence[Array]) -> None:
-            root = np.sqrt(leverage_factor(leverages[piece.rows]))
-            for column in columns:
-                column *= root
-
-        return scale
-
-    def move(values: Array | None) -> Array | None:
-        return None if values is None else units.pieces.rearrange(values, factors.pieces)
-
-    effects = [own._replace(codes=move(own.codes), left=move(own.left)) for own in _effects(factors, weights, chosen)]
-    clusters, arranged_weights = units.clusters, move(weights)
+    if clusters is None:
+        return partial(_scale, effects, weights)
+    effects = [_for_pieces(effect, factors.pieces, units.pieces) for effect in effects]
+    weights = None if weights is None else units.pieces.rearrange(weights, factors.pieces)
 
     def inflate(piece: Piece, columns: Sequence[Array]) -> None:
         for effect in effects:
-            effect.inflate(piece, piece.own(clusters), piece.of(arranged_weights), columns)
+            effect.inflate(piece, piece.own(clusters), piece.of(weights), columns)
 
     return inflate

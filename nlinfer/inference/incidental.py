@@ -52,7 +52,7 @@ def incidental_bias(estimate: AbsorbedEstimate) -> Array | None:
         return None
     mean, count = estimate.mean, estimate.nobs[0]
     scale = None if family.dispersion.fixed else pearson(estimate) / max(count - estimate.rank[0], 1)
-    leverage = mean.factors.pieces.restore(row_leverages(mean.factors, mean.fit.weights, mean.factors.active))
+    leverage = row_leverages(mean.factors, mean.fit.weights)
 
     def sums(rows: slice) -> tuple[Array, float]:
         block = mean.rows.take(rows)

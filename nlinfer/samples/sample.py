@@ -13,7 +13,7 @@ from nlinfer.core import Array, thresholds
 from nlinfer.core.codes import CODE, look_up
 from nlinfer.core.frequencies import copies, repeated
 from nlinfer.core.rows import Block, LocalRows, Rows, stratified_positions
-from nlinfer.data.columns import number_labels, warn_of_case
+from nlinfer.data.columns import Column, number_labels, warn_of_case
 from nlinfer.data.frame import Data, Frame, PerRow, Table, as_array, as_frame, is_dask
 from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
 from nlinfer.families.support import Support
@@ -185,8 +185,11 @@ class Sample:
         clusters = None if cluster is None else self.labels("cluster", cluster)[0]
         return [(labels, many(self.with_clusters(clusters), self._copies(codes)))]
 
-    def labels(self, role: str, value: Any) -> tuple[Array, pd.Index]:
-        """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""
+    def _column(self, name: str) -> Column:
+        return self.table.columns[name]
+
+    def _read(self, role: str, value: Any) -> Column:
+        """Return a per-row argument at the fitted rows, none of which may lack it."""
         frame, positions = self._frame, self._positions
         if positions is not None and self._covers_fitted_rows(value):
             frame, positions = Frame(pd.DataFrame(index=self.index)), None
@@ -194,11 +197,17 @@ class Sample:
         (column, missing, *_), _ = frame.align(role, computed(frame, role, value))
         if positions is not None:
             column, missing = column[positions], None if missing is None else missing[positions]
-        if missing is not None:
+        if missing is not None and missing.any():
             remedy = "Give every fitted row a label, or drop those rows first. A Series is matched by its index."
             self.table.refuse(missing, None, f"{role} is missing", remedy)
-        codes, labels = number_labels(column)
+        return column
+
+    def labels(self, role: str, value: Any) -> tuple[Array, pd.Index]:
+        """Return codes for the fitted rows, and their sorted labels, of a per-row argument such as a cluster."""
         name = value if isinstance(value, str) else None
+        known = name is not None and name in self.reader.design.inputs and name in self._frame.names
+        column = self._column(value) if known else self._read(role, value)
+        codes, labels = number_labels(column)
         if column.dtype.kind == "f" and np.abs(labels.to_numpy()).max(initial=0) > 2**53:
             warn(
                 f"{name or role!r} holds ids as floats, which at this size cannot keep every digit, so some may have "
@@ -273,6 +282,9 @@ class _Subsample(Sample):
     @cached_property
     def table(self) -> Table:  # type: ignore[override]
         return self._whole.table.take(self._chosen)
+
+    def _column(self, name: str) -> Column:
+        return self._whole._column(name)[self._chosen]
 
     @cached_property
     def index(self) -> pd.Index:

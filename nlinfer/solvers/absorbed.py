@@ -164,41 +164,35 @@ class _Newton:
         vars(self).pop("projection", None)  # so that its table is not held twice
         self.projection = Projection(self.factors, weights)
 
-    def _target(self) -> Array:
+    def _target(self, piece: Piece) -> Array:
         """Return what the first step fits by least squares: a start or the working response, less any offset."""
-        given, self._start = self._start, None
-        eta = self.loss.start(self.block) if given is None else given
-
-        def part(piece: Piece) -> Array:
-            target = eta[piece.rows]
-            if not self.loss.quadratic:
-                scores = self._weigh(piece, target)[1]
-                if given is None:
-                    target = target - scores * reciprocal(np.asarray(piece.of(self.weights)))
-            return target if self.block.offset is None else target - self.block.offset[piece.rows]
-
-        return self.pieces.collect(part)
+        block = self.block.take(piece.rows)
+        eta = self.loss.start(block) if self._start is None else self._start[piece.rows]
+        if not self.loss.quadratic:
+            scores = self._weigh(piece, eta)[1]
+            if self._start is None:
+                eta = eta - scores * reciprocal(np.asarray(piece.of(self.weights)))
+        return eta if block.offset is None else eta - block.offset
 
     def _take_out_effects(self) -> tuple[float, Array, Array]:
         """Make the basis. Return the target's level, and the rest of its fit: by the basis, and by the effects."""
-        x, target, weights = self.basis, self._target(), self.weights
-        centres, level = x.mean(1), target.mean()
+        x, weights = self.basis, self.weights
+        centres, level = x.mean(1), self._target(self.pieces.pieces[0]).mean()
 
         def centre(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[Array]]:
             x[:, piece.rows] -= centres[:, None]
-            target[piece.rows] -= level
-            columns = [*x[:, piece.rows], target[piece.rows]]
+            columns = [*x[:, piece.rows], self._target(piece) - level]
             weighted = [weigh(column, piece.of(weights)) for column in columns]
             return weighted, (np.array(list(map(np.dot, weighted, columns))),)
 
         def subtract(piece: Piece) -> tuple[Array, Array]:
             own, levels = x[:, piece.rows], self.factors.levels(piece)
             own -= levels.at_rows(fitted[:-1])
-            left = target[piece.rows] - levels.at_rows(fitted[-1])
+            left = self._target(piece) - level - levels.at_rows(fitted[-1])
             return own @ weigh(left, piece.of(weights)), narrow_gram(own, piece.of(weights))
 
         sums, (squares,) = self.factors.sweep(centre, len(x) + 1)
-        spreads, root_total = np.sqrt(squares), np.sqrt(len(target) if weights is None else weights.sum())
+        spreads, root_total = np.sqrt(squares), np.sqrt(self.pieces.count if weights is None else weights.sum())
         self.rounding = float(EPS * (spreads[-1] + abs(level) * root_total))
         self.noise = _MARGIN * (self.rounding + EPS * root_total) * (root_total + spreads[-1])  # of the summed loss
         self._project(weights)
@@ -223,6 +217,7 @@ class _Newton:
     def begin(self) -> _Point:
         """Make the basis, and return the least-squares fit to the starting predictor."""
         level, coefficients, effects = self._take_out_effects()
+        self._start = None
         # Where the fit leaves the loss's domain, as an inverse link's may, it is drawn toward a constant.
         for fraction in 0.5 ** np.arange(_HALVINGS):
             point = self.evaluate(fraction * coefficients, level * self._constant + fraction * effects)
@@ -364,7 +359,7 @@ def fit_effects(
     hold: bool = False,
     trace: bool = False,
 ) -> EffectsFit:
-    """Minimise a smooth loss over the coefficients of the rows' design and the effects, from a `start` of the predictor.
+    """Minimise a smooth loss over the rows' coefficients and the effects, from a `start` of the predictor.
 
     If `observed`, the shifts follow the loss's observed curvature, and not its information. If `hold`, the
     coefficients stay where the start has them. If `trace`, the fit keeps its `path`.

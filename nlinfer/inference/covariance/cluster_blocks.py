@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from nlinfer.core import Array, thresholds
+from nlinfer.core.codes import stable_order
 from nlinfer.core.linalg import matvec, transpose
 from nlinfer.core.rows import Block, LocalRows, Rows, concatenate
 from nlinfer.core.threads import parallel_map
@@ -168,7 +169,7 @@ def _visit_part(
     A cluster whose total is zero is left for another pass.
     """
     codes = rows.clusters()
-    order = np.argsort(codes.astype(np.min_scalar_type(len(totals))), kind="stable")
+    order = stable_order(codes, len(totals))
     order = order if totals.all() else order[totals[codes[order]] > 0]
 
     def chunk(span: slice) -> tuple[T, list[Block]]:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
+from nlinfer.core.codes import sum_by
 from nlinfer.core.linalg import matvec, transpose, whiten
 from nlinfer.core.pieces import Piece, Pieces
 from nlinfer.core.rows import Block, concatenate
@@ -26,7 +27,7 @@ def _condense_piece(block: Block, piece: Piece) -> Block:
     size = len(x)
 
     def sums(first: Array, second: Array) -> Array:
-        return np.bincount(codes, first * second, piece.size)
+        return sum_by(codes, first * second, piece.size)
 
     matrices = np.empty((piece.size, size, size))
     for i, j in itertools.combinations_with_replacement(range(size), 2):

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import number_pairs
-from nlinfer.core.rows import Block
+from nlinfer.core.codes import look_up, number_pairs
+from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import InputError
 from nlinfer.inference.covariance.base import Freedom
 from nlinfer.inference.covariance.bell_mccaffrey import BellMcCaffrey, StackedFreedom
@@ -89,7 +89,11 @@ class MultiwayClusters(Dependence):
         codes = ways[0]
         for way in ways[1:]:
             codes = number_pairs(codes, way, (int(codes.max()) + 1, int(way.max()) + 1))[0]
-        rows = estimate.informative.transform(partial(_relabel, codes))
+        rows = estimate.informative
+        if isinstance(rows, LocalRows):
+            rows = rows.with_clusters(look_up(codes, rows.clusters()))
+        else:
+            rows = rows.transform(partial(_relabel, codes))
         return self.one_way.meat(replace(estimate, informative=rows), whiten, joint)
 
     def meat(self, estimate: Estimate, whiten: Whiten, joint: bool = False) -> Meat:

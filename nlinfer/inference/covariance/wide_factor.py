@@ -152,8 +152,7 @@ class AroundFactor(Delegating):
 
     def _of_rows(self, estimate: WideEstimate, whiten: Whiten) -> Meat:
         narrow, rotation, correction = estimate.narrow, estimate.rotation, self.inner.correction
-        factors = narrow.mean.factors
-        own = np.sqrt(factors.pieces.restore(row_leverages(factors, narrow.mean.fit.weights, factors.active)))
+        own = np.sqrt(row_leverages(narrow.mean.factors, narrow.mean.fit.weights))
         directions = unit_length(transpose(estimate.whitener))
         rotated = directions[0] @ rotation.T if correction.bell_mccaffrey else None
         survey = partial(_survey, estimate, correction.power, rotated, own)
