@@ -122,9 +122,9 @@ def number_pairs(first: Array, second: Array, shape: tuple[int, int]) -> tuple[A
     """Return codes from zero for the pairs of levels that occur, and each pair's level in either factor."""
     keys = _pair_keys(first, second, shape[1])
     codes, distinct = number_keys(keys.ravel(), shape[0] * shape[1])
-    codes, pairs = codes.astype(CODE, copy=False).reshape(keys.shape), np.empty((2, len(distinct)), CODE)
-    np.divmod(distinct, shape[1], out=tuple(pairs), casting="unsafe")
-    return codes, pairs[0], pairs[1]
+    firsts = distinct // shape[1]
+    distinct -= firsts * shape[1]
+    return codes.astype(CODE, copy=False).reshape(keys.shape), firsts.astype(CODE), distinct.astype(CODE)
 
 
 def _linked(sets: Array, first: Array, size: int, second: Array) -> Array:
@@ -216,7 +216,7 @@ class SparseCrossing(Crossing):
 
     def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
         self.cells, rows, columns = number_pairs(first, second, shape)
-        self.lengths, self.columns = np.bincount(rows, minlength=shape[0]), columns.copy()
+        self.lengths, self.columns = np.bincount(rows, minlength=shape[0]), columns
         self.shape, self.size = shape, len(columns)
 
     def sums(self, values: Array, factor: int) -> Array:

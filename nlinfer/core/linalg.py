@@ -9,7 +9,7 @@ import numpy as np
 from nlinfer.core import Array
 
 #: A matrix product repays rearranging its operands only beyond this many columns.
-_FEW_COLUMNS = 20
+_FEW_COLUMNS = 5
 
 EPS = float(np.finfo(float).eps)
 #: A residual this small beside its response is the rounding of a fit that passes through the row.

@@ -7,13 +7,14 @@ level, so that a firm's effect rests on its movers alone, and is scaled to the r
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import Crossing, cross, lies_within, tally
+from nlinfer.core.codes import Crossing, cross, lies_within, sum_by, tally
 from nlinfer.core.effects import Factors
 from nlinfer.core.linalg import reciprocal, weigh
 from nlinfer.core.pieces import Piece, Pieces
@@ -59,130 +60,165 @@ class Units(NamedTuple):
         pieces = Pieces.of(clusters, tally(clusters, int(clusters.max()) + 1))
         return cls(pieces, pieces.arrange(clusters), crossed)
 
+    def are_levels(self, factors: Factors) -> bool:
+        """Whether the clusters are the levels of the largest factor, in its own pieces."""
+        largest, count = factors.active[0], self.pieces.pieces[-1].levels.stop
+        as_many = largest not in self.crossed and count == np.count_nonzero(factors.counts[largest])
+        return as_many and self.pieces.splits_as(factors.pieces)
 
-class _Effect(NamedTuple):
-    """What informs one factor's effects: all the rows' weight for the largest, and otherwise what that leaves of it.
+
+class _Axes(NamedTuple):
+    """The eigenvectors of a factor's blocks of the hat matrix, in one piece: one for each level in each cluster.
 
     Attributes
     ----------
-    codes : ndarray, (n,)
-    left : callable, optional
-        Gives the fraction that is left of each row's weight in a piece, unless all is.
-    precision : ndarray, (levels,)
-        One over the weight that is left in each level.
-    free : ndarray, (levels,)
-        The fraction of the effects in each level's connected set that are not redundant.
-    power : ndarray, (levels,)
-        The multiple of a level's own leverage in a cluster that its informing rows have.
+    rows : ndarray or slice
+        The rows that take part. Their root weights make up the eigenvectors.
+    cells : ndarray
+        The eigenvector of each of those rows.
+    gain : ndarray, (cells,)
+        ``(1 - eigenvalue) ** -0.5 - 1``, over the weight of a cell's rows.
     """
 
-    codes: Array
-    left: Callable[[Piece], Array] | None
+    rows: Array | slice
+    cells: Array
+    gain: Array
+
+    def inflate(self, columns: Sequence[Array], weights: Array | None) -> None:
+        """Multiply a piece's whitened columns, in place, by ``(I - H) ** -0.5`` for each cluster's block H."""
+        root, cells = None if weights is None else np.sqrt(weights[self.rows]), self.cells.astype(np.intp, copy=False)
+        for column in columns:
+            shifts = self.gain * sum_by(cells, weigh(column[self.rows], root), len(self.gain))
+            column[self.rows] += weigh(shifts.take(cells), root)
+
+
+class _Information(NamedTuple):
+    """What informs each of some levels: all its weight in the largest factor, and otherwise what that leaves of it.
+
+    Attributes
+    ----------
+    precision : ndarray
+        One over that weight.
+    free : ndarray
+        The fraction of the effects in the level's connected set that are not redundant.
+    power : ndarray
+        The multiple of the level's own leverage in a cluster that its informing rows have.
+    """
+
     precision: Array
     free: Array
     power: Array
 
-    def inflate(self, piece: Piece, clusters: Array, weights: Array | None, columns: Sequence[Array]) -> None:
-        """Multiply a piece's whitened columns, in place, by ``(I - H) ** -0.5`` for each cluster's block H.
-
-        A block has an eigenvector for each level: the root weights of the rows that inform it.
-        """
-        left = None if self.left is None else self.left(piece)
-        informing = slice(None) if left is None or left.all() else np.flatnonzero(left)
-        clusters, weights = clusters[informing], None if weights is None else weights[informing]
-        if not len(clusters):
-            return
-        cells = cross(clusters, self.codes[piece.rows][informing], (piece.size, len(self.precision)))
-        totals = cells.totals(weights)
-        parts = totals if left is None else cells.totals(weigh(left[informing], weights))
-        inflation = leverage_factor(parts * cells.spread(self.precision, 1)) ** cells.spread(self.power / 2, 1)
-        gain, root = (inflation - 1) / np.maximum(totals, _TINY), None if weights is None else np.sqrt(weights)
-        for column in columns:
-            shifts = gain * cells.totals(weigh(column[informing], root))
-            column[informing] += weigh(shifts.take(cells.cells), root)
+    def gain(self, cells: Crossing, totals: Array, parts: Array) -> Array:
+        """Return the `_Axes` gain of clusters crossed with these levels, from the cells' weights and what is left."""
+        inflation = leverage_factor(parts * cells.spread(self.precision, 1)) ** cells.spread(self.power, 1)
+        return (np.sqrt(inflation) - 1) / np.maximum(totals, _TINY)
 
 
-def _of_largest(factors: Factors, weights: Array | None) -> _Effect:
-    k = factors.active[0]
-    ones = np.ones(factors.sizes[k])
-    return _Effect(factors.codes[k], None, reciprocal(factors.weights(k, weights)), ones, ones)
+@dataclass(frozen=True)
+class _Leverage:
+    """The leverage of the effects under some `weights` of the arranged rows."""
 
+    factors: Factors
+    weights: Array | None
 
-def _of_others(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> list[_Effect]:
-    largest, *others = factors.active
-
-    def in_cells(piece: Piece) -> tuple[Crossing, Array, Array]:
-        """Return a piece's cells, with the weight of each and the fraction of that which is left."""
-        crossing = factors.crossing(piece)
-        totals = crossing.totals(piece.of(weights))
-        left = 1 - totals * crossing.spread(len(others) * reciprocal(crossing.sums(totals, 0)), 0)
+    def _cells(self, piece: Piece) -> tuple[Crossing, Array, Array]:
+        """Return a piece's crossing, each cell's weight, and the fraction of that which the largest factor leaves."""
+        crossing = self.factors.crossing(piece)
+        totals = crossing.totals(piece.of(self.weights))
+        left = 1 - totals * crossing.spread(len(crossing.cells) * reciprocal(crossing.sums(totals, 0)), 0)
         left *= left >= _WHOLE
         return crossing, totals, left
 
-    def in_levels(piece: Piece) -> tuple[Array, Array]:
-        crossing, totals, left = in_cells(piece)
-        return crossing.sums(totals * left, 1), crossing.sums(totals * (left > 0), 1)
+    def left(self, piece: Piece) -> Array:
+        """Return the fraction of each row's weight that the largest factor leaves to each other, ``(others, m)``."""
+        crossing, _, left = self._cells(piece)
+        return left.take(crossing.cells)
 
-    def in_rows(k: int, piece: Piece) -> Array:
-        crossing, _, left = in_cells(piece)
-        return left.take(crossing.cells[others.index(k)])
+    def information(self, chosen: Sequence[int]) -> _Information:
+        """Return what informs every level of the `chosen` factors, along the axis of all the levels."""
+        factors, largest = self.factors, self.factors.active[0]
+        (weight, informing), free = np.zeros((2, factors.size)), np.ones(factors.size)
 
-    sums = np.zeros((2, factors.size))
-    sums[:, factors.others] = add_up(factors.pieces.map(in_levels))
+        def sums(piece: Piece) -> tuple[Array, Array]:
+            crossing, totals, left = self._cells(piece)
+            return crossing.sums(totals * left, 1), crossing.sums(totals * (left > 0), 1)
 
-    def effect(k: int) -> _Effect:
-        (information, informing), sets = sums[:, factors.spans[k]], factors.connected_sets(largest, k)
-        precision, free = reciprocal(information), 1 - 1 / np.bincount(sets)[sets]
-        return _Effect(
-            factors.codes[k],
-            partial(in_rows, k),
-            precision,
-            free,
-            np.minimum(free * informing * precision, _MOST_LEVELS),
-        )
+        if largest in chosen:
+            weight[factors.spans[largest]] = informing[factors.spans[largest]] = factors.weights(largest, self.weights)
+        if beside := [k for k in chosen if k != largest]:
+            weight[factors.others], informing[factors.others] = add_up(factors.pieces.map(sums))
+        for k in beside:
+            sets = factors.connected_sets(largest, k)
+            free[factors.spans[k]] -= 1 / np.bincount(sets)[sets]
+        precision = reciprocal(weight)
+        return _Information(precision, free, np.minimum(free * informing * precision, _MOST_LEVELS))
 
-    return list(map(effect, chosen))
+    def of_rows(self, chosen: Sequence[int]) -> Callable[[Piece], Array]:
+        """Return what gives the leverage of a piece's rows on the largest factor, and on the other `chosen` ones.
 
+        The fractions of a residual that they leave are multiplied.
+        """
+        information = self.information(chosen)
+        unit = information.free * information.precision
 
-def _effects(factors: Factors, weights: Array | None, chosen: Sequence[int]) -> list[_Effect]:
-    largest, others = factors.active[0], [k for k in chosen if k != factors.active[0]]
-    first = [_of_largest(factors, weights)] if largest in chosen else []
-    return first + (_of_others(factors, weights, others) if others else [])
+        def leverages(piece: Piece) -> Array:
+            levels, weights = self.factors.levels(piece), piece.of(self.weights)
+            parts = [weigh(unit[span].take(codes), weights) for span, codes in zip(*levels, strict=True)]
+            first, left = 1 - parts[0], 1 - parts[0]
+            for part, fraction in zip(parts[1:], self.left(piece), strict=True) if len(chosen) > 1 else ():
+                left *= np.maximum(1 - part * fraction * reciprocal(first), 0)
+            return 1 - left
 
+        return leverages
 
-def _of_rows(effects: Sequence[_Effect], weights: Array | None, piece: Piece) -> Array:
-    """Return a piece's leverages. Beyond the largest factor, the fractions that each leaves are multiplied."""
-    (largest, *others), own = effects, piece.of(weights)
-    leverage = weigh(largest.precision.take(largest.codes[piece.rows]), own)
-    first = 1 - leverage
-    for effect in others:
-        codes = effect.codes[piece.rows]
-        further = weigh(weigh((effect.free * effect.precision).take(codes), effect.left and effect.left(piece)), own)
-        leverage += (1 - leverage) * np.minimum(further * reciprocal(first), 1)
-    return leverage
+    def of_largest_levels(self, chosen: Sequence[int]) -> Callable[[Piece], list[_Axes]]:
+        """Return what gives a piece's axes if its clusters are the largest factor's levels, whose cells are known."""
+        information = _Information._make(part[self.factors.others] for part in self.information(chosen))
+
+        def axes(piece: Piece) -> list[_Axes]:
+            crossing, totals, left = self._cells(piece)
+            gain = information.gain(crossing, totals, totals * left)
+            return [_Axes(slice(None), crossing.cells[self.factors.active.index(k) - 1], gain) for k in chosen]
+
+        return axes
+
+    def of_clusters(self, units: Units, weights: Array | None, chosen: Sequence[int]) -> Callable[[Piece], list[_Axes]]:
+        """Return what gives the axes of a piece of any clusters, whose rows have these `weights`."""
+        factors, information = self.factors, self.information(chosen)
+
+        def arranged(k: int) -> tuple[Array, Array | None, _Information]:
+            place = factors.active.index(k) - 1
+            left = None if place < 0 else factors.pieces.collect(lambda piece: self.left(piece)[place])
+            return (
+                units.pieces.rearrange(factors.codes[k], factors.pieces),
+                None if left is None else units.pieces.rearrange(left, factors.pieces),
+                _Information._make(part[factors.spans[k]] for part in information),
+            )
+
+        def axes(piece: Piece, codes: Array, left: Array | None, own: _Information) -> _Axes:
+            left = piece.of(left)
+            rows = slice(None) if left is None or left.all() else np.flatnonzero(left)
+            clusters, kept = piece.own(np.asarray(units.clusters))[rows], piece.of(weights)
+            kept = None if kept is None else kept[rows]
+            cells = cross(clusters, codes[piece.rows][rows], (piece.size, len(own.free)))
+            totals = cells.totals(kept)
+            parts = totals if left is None else cells.totals(weigh(left[rows], kept))
+            return _Axes(rows, cells.cells, own.gain(cells, totals, parts))
+
+        every = list(map(arranged, chosen))
+        return lambda piece: [axes(piece, *own) for own in every]
 
 
 def row_leverages(factors: Factors, weights: Array | None) -> Array:
     """Return each row's leverage on the effects, in the rows' original order."""
-    effects = _effects(factors, weights, factors.active)
-    return factors.pieces.restore(factors.pieces.collect(partial(_of_rows, effects, weights)))
+    return factors.pieces.restore(factors.pieces.collect(_Leverage(factors, weights).of_rows(factors.active)))
 
 
-def _scale(effects: Sequence[_Effect], weights: Array | None, piece: Piece, columns: Sequence[Array]) -> None:
-    root = np.sqrt(leverage_factor(_of_rows(effects, weights, piece)))
+def _scale(leverages: Callable[[Piece], Array], piece: Piece, columns: Sequence[Array]) -> None:
+    root = np.sqrt(leverage_factor(leverages(piece)))
     for column in columns:
         column *= root
-
-
-def _for_pieces(effect: _Effect, former: Pieces, pieces: Pieces) -> _Effect:
-    """Return an effect, whose rows lay in the `former` pieces, for other `pieces`."""
-    left, codes = effect.left, pieces.rearrange(effect.codes, former)
-    if left is None:
-        return effect._replace(codes=codes)
-    if pieces.splits_as(former):
-        return effect._replace(left=lambda piece: left(former.pieces[piece.number]))
-    values = pieces.rearrange(former.collect(left), former)
-    return effect._replace(codes=codes, left=lambda piece: values[piece.rows])
 
 
 def inflation(
@@ -192,16 +228,20 @@ def inflation(
 
     H is each unit's block of the hat matrix of the `chosen` factors.
     """
-    effects, clusters = _effects(factors, weights, chosen), units.clusters
-    if not effects:
+    leverage = _Leverage(factors, weights)
+    if not chosen:
         return lambda piece, columns: None
-    if clusters is None:
-        return partial(_scale, effects, weights)
-    effects = [_for_pieces(effect, factors.pieces, units.pieces) for effect in effects]
+    if units.clusters is None:
+        return partial(_scale, leverage.of_rows(chosen))
     weights = None if weights is None else units.pieces.rearrange(weights, factors.pieces)
+    axes = (
+        leverage.of_largest_levels(chosen)
+        if units.are_levels(factors)
+        else leverage.of_clusters(units, weights, chosen)
+    )
 
     def inflate(piece: Piece, columns: Sequence[Array]) -> None:
-        for effect in effects:
-            effect.inflate(piece, piece.own(clusters), piece.of(weights), columns)
+        for own in axes(piece):
+            own.inflate(columns, piece.of(weights))
 
     return inflate

@@ -77,7 +77,7 @@ def cells(sample: Sample, clusters: Sequence[PerRow]) -> tuple[Rows, list[Array]
             joined, ways = own, [np.arange(len(labels), dtype=CODE)]
             continue
         if local:
-            joined, earlier, last = number_pairs(joined, own, (len(ways[0]), len(labels)))
+            joined, earlier, last = number_pairs(joined, np.asarray(own), (len(ways[0]), len(labels)))
         else:
             joined = joined.transform(partial(_keys, len(labels)), own)
             keys = np.unique(np.concatenate(list(joined.map(_distinct))))

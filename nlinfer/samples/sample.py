@@ -191,7 +191,7 @@ class Sample:
     def _read(self, role: str, value: Any) -> Column:
         """Return a per-row argument at the fitted rows, none of which may lack it."""
         frame, positions = self._frame, self._positions
-        if positions is not None and self._covers_fitted_rows(value):
+        if positions is not None and self._covers_fitted_rows(value, len(positions)):
             frame, positions = Frame(pd.DataFrame(index=self.index)), None
             value = as_array(value)
         (column, missing, *_), _ = frame.align(role, computed(frame, role, value))
@@ -219,10 +219,10 @@ class Sample:
             warn_of_case(name or role, labels.tolist())
         return codes.astype(CODE, copy=False), labels
 
-    def _covers_fitted_rows(self, value: Any) -> bool:
+    def _covers_fitted_rows(self, value: Any, count: int) -> bool:
         if isinstance(value, pd.Series) and self._frame.labelled:
             return bool(value.index.equals(self.index))
-        return np.shape(value)[:1] == np.shape(self._positions)
+        return np.shape(value)[:1] == (count,)
 
     def clustered(self, cluster: PerRow) -> tuple[Rows, pd.Index]:
         """Return the rows with codes 0..G-1 of their clusters, and the sorted labels."""

@@ -337,7 +337,7 @@ class _Newton:
                 left = self.basis[:, piece.rows] - self.factors.levels(piece).at_rows(moved)
                 return narrow_gram(left, piece.of(weights))
 
-            matrix = sum(self.pieces.map(part)) if reweighed else matrix - sums @ moved.T
+            matrix = np.sum(list(self.pieces.map(part)), 0) if reweighed else matrix - sums @ moved.T
         whitener, extra = np.zeros(self.whitener.shape), np.zeros(self.shifts.shape)
         whitener[self.live] = whiten(matrix[None])[0] @ self.axes
         extra[self.live] = np.linalg.solve(self.axes[:, self.live], moved) if moved.any() else 0
