@@ -43,6 +43,7 @@ def sum_by(codes: Array, values: Array | None, size: int) -> Array:
     values = np.ones(len(codes)) if values is None else values
     if len(codes) < _FEW_ROWS:
         return np.bincount(codes, values, size).astype(float, copy=False)
+    assert 0 <= codes.min() <= codes.max() < size  # the product trusts them
     return sparse.csc_array((values, codes, np.array([0, len(codes)], CODE)), (size, 1)) @ np.ones(1)
 
 
@@ -108,7 +109,8 @@ def number_keys(keys: Array, size: int) -> tuple[Array, Array]:
             seen[keys[rows]] = True
         return (keys if seen.all() else look_up(seen.cumsum(dtype=CODE) - 1, keys)), np.flatnonzero(seen)
     ordered, order = sort_keys(keys, size)
-    first, codes = np.r_[True, ordered[1:] != ordered[:-1]], np.empty(len(keys), CODE)
+    first, codes = np.ones(len(keys), bool), np.empty(len(keys), CODE)
+    first[1:] = ordered[1:] != ordered[:-1]
     codes[order] = first.cumsum(dtype=CODE) - 1
     return codes, ordered[first]
 

@@ -177,7 +177,8 @@ class _Leverage:
         information = _Information._make(part[self.factors.others] for part in self.information(chosen))
 
         def axes(piece: Piece) -> list[_Axes]:
-            crossing, totals, left = self._cells(piece)
+            # Unlike the levels, the clusters are numbered without any that were set aside.
+            crossing, totals, left = self._cells(self.factors.pieces.pieces[piece.number])
             gain = information.gain(crossing, totals, totals * left)
             return [_Axes(slice(None), crossing.cells[self.factors.active.index(k) - 1], gain) for k in chosen]
 
