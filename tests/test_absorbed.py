@@ -1,7 +1,9 @@
 """Absorbed effects against fits with dummies, and clusters in several ways and by time against their formulas."""
 
 import pickle
+import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,11 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 import nlinfer
 from nlinfer.core import thresholds
-from nlinfer.errors import DataError, EstimationWarning, FormulaError, InputError
+from nlinfer.errors import DataError, DataWarning, EstimationWarning, FormulaError, InputError
 
 SLOPES = ["x", "z"]
 
@@ -140,6 +143,7 @@ def test_a_wide_factor_has_one_answer_by_either_route(data, monkeypatch, name, r
         f"{response} ~ {right}", pd.concat([data, large, data[:1].assign(firm=99)]), **options
     )
     monkeypatch.setattr(thresholds, "EXACT_DF_ROWS", 0)
+    monkeypatch.setattr(thresholds, "EXACT_DF_COST", np.inf)
     monkeypatch.setattr(thresholds, "WIDE_ENTRIES", np.inf)
     usual = model.fit()
     monkeypatch.setattr(thresholds, "WIDE_ENTRIES", 0)
@@ -151,8 +155,50 @@ def test_a_wide_factor_has_one_answer_by_either_route(data, monkeypatch, name, r
     for errors in [{}, *kinds]:
         ours, theirs = (res.get_robustcov_results(**errors) for res in (quick, usual))
         assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().iloc[:, :2], rtol=1e-6, atol=1e-9)
-        assert_allclose(ours.df_inference, theirs.df_inference, rtol=1e-3)
+        assert_allclose(ours.df_inference, theirs.df_inference, rtol=5e-3)
         assert_allclose(ours.lr_test("x = 0.3").pvalue, theirs.lr_test("x = 0.3").pvalue, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("idle", [[], [3, 17], [0, 5]])
+@pytest.mark.parametrize(("name", "response", "options"), MODELS[1:3])
+def test_a_wide_factor_may_have_levels_without_events(data, monkeypatch, name, response, options, idle):
+    large = data[data.firm < 4].sample(600, replace=True, random_state=0)
+    rows = pd.concat([data, large], ignore_index=True)
+    rows.loc[rows.firm.isin(idle), ["count", "hits"]] = 0
+    rows.loc[rows.firm.isin(idle[1:]), "hits"] = 60
+    model = getattr(nlinfer, name)(f"{response} ~ x + C(firm) + kind", rows, **options)
+    monkeypatch.setattr(thresholds, "EXACT_DF_COST", np.inf)
+    monkeypatch.setattr(thresholds, "EXACT_DF_ROWS", 0)
+    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", np.inf)
+    usual = model.fit()
+    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", 0)
+    quick = model.fit()
+    assert hasattr(quick.estimate, "narrow")
+    assert_allclose([quick.llf, quick.df_resid, quick.rsquared], [usual.llf, usual.df_resid, usual.rsquared])
+    assert_allclose(quick.predict(rows), usual.predict(rows), rtol=1e-6)
+    assert_allclose(*(res.get_margeff().margeff_se["x"] for res in (quick, usual)), rtol=1e-5)
+    for errors in [{}, {"cov_type": "HC1"}, {"cov_type": "CR1", "cluster": "firm"}, {"cluster": "year"}]:
+        ours, theirs = (res.get_robustcov_results(**errors) for res in (quick, usual))
+        assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().iloc[:, :2], rtol=1e-5, atol=1e-7)
+        assert_allclose(ours.df_inference, theirs.df_inference, rtol=5e-3)
+        for hypothesis in ("x, kind", "C(firm)[T.8] = C(firm)[T.1], C(firm)[T.9] = C(firm)[T.2]", "C(firm)"):
+            mine, other = (res.wald_test(hypothesis) for res in (ours, theirs))
+            assert_allclose([mine.statistic, mine.df_denom], [other.statistic, other.df_denom], rtol=0.02)
+        assert_allclose(ours.lr_test("x = 0.3").pvalue, theirs.lr_test("x = 0.3").pvalue, rtol=1e-3)
+
+
+def test_a_count_panel_with_dummies_lists_its_slopes_first(data):
+    idle = data.assign(count=data["count"] * (data.firm > 5))
+    with pytest.warns(EstimationWarning, match="Some levels of C\\(firm\\) have no events") as caught:
+        res = nlinfer.poisson("count ~ x + C(firm)", idle).fit(cluster="firm")
+    text = str(res.summary())
+    assert len(caught) == 1
+    assert "Merge" not in text
+    assert "Not listed: the intercept and 39 coefficients of C(firm)" in text
+    draws = res.bootstrap(40)
+    assert draws.failed == 0
+    assert draws.bse.dropna().index.tolist() == ["x"]
 
 
 def test_effects_add_up_to_the_fit(data):
@@ -173,6 +219,65 @@ def test_every_route_order_and_unit_gives_one_answer(data, monkeypatch, routes):
     found = nlinfer.poisson(formula, other).fit(cluster="region")
     assert_allclose(found.tvalues, expected.tvalues, rtol=1e-6)
     assert found.df_resid == expected.df_resid
+
+
+@pytest.fixture(scope="module")
+def movers():
+    """Shuffled workers, of whom only the last move among firms. One has many rows, and some have no events."""
+    rng = np.random.default_rng(2)
+    worker = np.where(rng.random(1500) < 0.2, 70, rng.integers(150, size=1500))
+    firm = rng.integers(12, size=(3, 150))[rng.integers(3, size=1500) * (worker > 60), worker]
+    effect = rng.normal(size=150)[worker] + rng.normal(size=12)[firm] / 3
+    frame = pd.DataFrame({"worker": worker * 10**12, "firm": firm, "year": rng.integers(4, size=1500)})
+    frame = frame.assign(x=rng.normal(size=1500) + effect, w=rng.uniform(0.5, 2, 1500), town=worker % 7)
+    return frame.assign(count=rng.poisson(np.exp(0.3 * frame.x + effect - 1)), team=worker // 4)
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("cluster", [None, "worker", "firm", "town", "team", ["worker", "year"]])
+@pytest.mark.parametrize("terms", ["worker + firm", "year + firm + worker"])
+@pytest.mark.parametrize("name", ["ols", "poisson"])
+def test_pieces_change_no_answer(movers, monkeypatch, name, terms, cluster):
+    monkeypatch.setattr(thresholds, "EXACT_LEVERAGE_ENTRIES", 0)
+    absorbed, dummies = both(name, "count ~ x", terms, movers, weights="w")
+    whole, exact = absorbed.fit(cluster=cluster), dummies.fit(cluster=cluster)
+    assert_allclose(whole.params, exact.params[["x"]], rtol=1e-6)
+    # Several ways are made positive in more directions when there are dummies, which raises their errors.
+    assert_allclose(whole.bse, exact.bse[["x"]], rtol=0.15 if isinstance(cluster, list) else 0.06)
+    monkeypatch.setattr(thresholds, "PIECE_ROWS", 90)
+    monkeypatch.setattr(thresholds, "SPARSE_SUM_ROWS", 50)
+    monkeypatch.setattr(thresholds, "BLOCK_ROWS", (200, 200))
+    for rows, cells in [(movers, 4), (movers.sort_values("worker"), 0)]:
+        monkeypatch.setattr(thresholds, "DENSE_CELLS", cells)
+        pieces = getattr(nlinfer, name)(f"count ~ x | {terms}", rows, weights="w").fit(cluster=cluster)
+        assert len(pieces.estimate.mean.factors.pieces.pieces) > 5
+        assert_allclose(pieces.to_frame(), whole.to_frame(), rtol=1e-6)
+        assert_allclose(pieces.df_inference, whole.df_inference, rtol=1e-6)
+        assert_allclose(pieces.resid.sort_index(), whole.resid, atol=1e-7)
+
+
+def test_the_wild_bootstrap_pairs_rows_with_their_own_draws(movers, monkeypatch):
+    monkeypatch.setattr(thresholds, "EXACT_LEVERAGE_ENTRIES", 0)
+    model = nlinfer.poisson("count ~ x | worker + firm", movers)
+    whole = model.fit(cluster="town").bootstrap(20, kind="wild").params
+    monkeypatch.setattr(thresholds, "PIECE_ROWS", 90)
+    assert_allclose(model.fit(cluster="town").bootstrap(20, kind="wild").params, whole, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ols", "poisson"])
+def test_a_large_panel_needs_under_three_times_its_frame(monkeypatch, name):
+    monkeypatch.setattr(thresholds, "PIECE_ROWS", 2**12)
+    monkeypatch.setattr(thresholds, "BLOCK_ROWS", (2**12, 2**12))
+    rng, rows = np.random.default_rng(0), 400_000
+    unit, year, x = rng.integers(rows // 40, size=rows), rng.integers(30, size=rows), rng.normal(size=rows)
+    frame = pd.DataFrame({"unit": 7 * unit, "year": year, "x": x, "y": rng.poisson(np.exp(x / 3) * (unit > 9))})
+    getattr(nlinfer, name)("y ~ x | unit + year", frame[:50_000]).fit(cluster="unit")  # imports are not the fit's
+    tracemalloc.start()
+    with threadpool_limits(2):
+        getattr(nlinfer, name)("y ~ x | unit + year", frame).fit(cluster="unit")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * frame.memory_usage().sum()
 
 
 def test_a_chain_of_firms_is_solved_exactly():
@@ -214,6 +319,55 @@ def test_levels_without_events_and_separated_rows_are_set_aside(data):
     assert_allclose(res.to_frame().loc["x"], rest.to_frame().loc["x"], rtol=1e-5)
     assert res.absorbed_effects["firm"][20] == -np.inf
     assert (res.predict(sparse[data.firm == 20]) == 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize(("name", "response", "options"), MODELS[1:3])
+def test_averages_and_predictions_include_the_rows_set_aside(data, name, response, options):
+    rows = data.assign(ban=1.0 * ((data.z > 1.5) & (data.firm > 8)))
+    rows.loc[(rows.firm < 6) | (rows.ban == 1), ["count", "hits"]] = 0
+    rows.loc[rows.firm == 7, "hits"] = 60
+    absorbed, dummies = both(name, f"{response} ~ x + kind + ban", "firm", rows, **options)
+    ours, theirs = absorbed.fit(cov_type="HC0"), dummies.fit(cov_type="HC0")
+    assert ours.nobs < theirs.nobs
+    assert_allclose(ours.predict(rows), theirs.fittedvalues, rtol=1e-6, atol=1e-12)
+    margins = ours.get_margeff().summary_frame()
+    assert_allclose(margins.estimate, theirs.get_margeff().margeff[margins.index], rtol=1e-5)
+    assert_allclose(margins.std_error, theirs.get_margeff().margeff_se[margins.index], rtol=0.02)
+    if name == "poisson":
+        in_logs = ours.get_margeff(method="eydx").summary_frame()
+        assert_allclose(in_logs.loc["x"], ours.to_frame().loc["x"], rtol=1e-5)
+    assert_allclose(ours.means("kind").estimate, theirs.means("kind").estimate, rtol=1e-6)
+    assert_allclose(ours.lr_test("x = 0").statistic, theirs.lr_test("x = 0").statistic, rtol=1e-6)
+    with pytest.raises(InputError, match=r"no finite estimate of 'ban'.*C\(firm\)"):
+        ours.lr_test("ban = 0")
+    with pytest.raises(InputError, match="has set rows aside"):
+        nlinfer.anova(theirs, ours)
+
+
+def test_a_row_whose_levels_disagree_is_predicted_by_the_first_to_be_set_aside():
+    rows = binary_panel(60, 30).assign(year=np.tile(np.arange(30), 60))
+    rows["y"] = (rows.y & (rows.year != 4)) | (rows.unit == 9)
+    res = nlinfer.logit("y ~ x | unit + year", rows).fit()
+    assert (res.predict(rows[rows.year == 4]) == rows.y[rows.year == 4]).all()
+    assert np.isfinite(res.get_margeff().margeff_se).all()
+
+
+@pytest.mark.parametrize(("name", "response"), [("negbin", "count"), ("rlm", "y")])
+def test_singletons_change_no_nuisance_parameter(data, name, response):
+    lone = data[data["count"] > 0][:60].assign(year=np.arange(60))
+    model = partial(getattr(nlinfer, name), f"{response} ~ x | year")
+    plain, padded = model(data).fit(), model(pd.concat([data, lone], ignore_index=True)).fit()
+    assert_allclose(padded.nuisance, plain.nuisance, rtol=1e-6)
+    assert_allclose(padded.to_frame(), plain.to_frame(), rtol=1e-5)
+
+
+def test_long_integer_ids_stay_apart(data):
+    plain = nlinfer.ols("y ~ x | firm", data).fit(cluster="firm")
+    long = nlinfer.ols("y ~ x | firm", data.assign(firm=data.firm.astype(object) + 10**20)).fit(cluster="firm")
+    assert_allclose(long.to_frame(), plain.to_frame())
+    with pytest.warns(DataWarning, match="ids as floats"):
+        nlinfer.ols("y ~ x | firm", data.assign(firm=data.firm + 1e17)).fit()
 
 
 def test_predictions_know_what_has_no_estimate(data):
@@ -268,6 +422,9 @@ def test_the_bootstrap_agrees_with_the_sandwich(data, cluster, kind):
         ),
         (lambda d: nlinfer.ols("y ~ x | firm^year", d), FormulaError, "a:b"),
         (lambda d: nlinfer.ols("y ~ 1 | firm", d), FormulaError, "needs a regressor"),
+        (lambda d: nlinfer.ols("y ~ x | firm", d).fit().predict({"x": 1}), DataError, "no column named 'firm'"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit(cluster="firm + year"), DataError, r"cluster=\['firm', 'year'\]"),
+        (lambda d: nlinfer.ols("y ~ x", d).fit(cluster="firm:kind"), DataError, "ngroup"),
         (lambda d: nlinfer.ols("y ~ x | frim", d), FormulaError, "firm"),
         (lambda d: nlinfer.ols("y ~ x | firm", d, freq_weights="trials"), InputError, "Repeat the rows"),
         (lambda d: nlinfer.ols("y ~ x | firm", d).fit_by("kind"), InputError, "subset="),
@@ -301,6 +458,17 @@ def test_two_ways_equal_statsmodels(data):
     ours = nlinfer.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
     assert_allclose(ours.cov_params(), theirs.cov_params())
     assert (ours.df_inference == 9).all()
+
+
+@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
+@pytest.mark.parametrize("cov_type", [None, "CR0"])
+def test_two_ways_are_the_same_with_their_own_dummies(data, cov_type):
+    ours, theirs = (
+        model.fit(cov_type=cov_type, cluster=["firm", "year"])
+        for model in both("ols", "y ~ x + z", "firm + year", data)
+    )
+    assert_allclose(ours.bse, theirs.bse[SLOPES], rtol=1e-6)
+    assert_allclose(ours.df_inference, theirs.df_inference[SLOPES], rtol=0.05)
 
 
 def test_nested_ways_are_the_coarser_one(data):

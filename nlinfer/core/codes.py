@@ -16,8 +16,6 @@ CODE = np.int32
 _VALUE_BITS = 63
 #: NumPy sorts integers of up to this many bytes by counting, which is quickest.
 _RADIX_BYTES = 2
-#: Fewer rows than this do not repay the making of a sparse matrix.
-_FEW_ROWS = 2**14
 #: Each search of the first rows for links between levels reads this many times the rows of the last.
 _GROWTH = 16
 
@@ -41,7 +39,7 @@ def sum_by(codes: Array, values: Array | None, size: int) -> Array:
     from scipy import sparse
 
     values = np.ones(len(codes)) if values is None else values
-    if len(codes) < _FEW_ROWS:
+    if len(codes) < thresholds.SPARSE_SUM_ROWS:
         return np.bincount(codes, values, size).astype(float, copy=False)
     assert 0 <= codes.min() <= codes.max() < size  # the product trusts them
     return sparse.csc_array((values, codes, np.array([0, len(codes)], CODE)), (size, 1)) @ np.ones(1)
@@ -173,6 +171,10 @@ class Crossing(ABC):
         """Return the sum of the rows' `weights` in each cell."""
         first, *others = (sum_by(cells, weights, self.size) for cells in np.atleast_2d(self.cells))
         return sum(others, first)
+
+    def first_totals(self, totals: Array) -> Array:
+        """Return the weight of each level of the first factor from the cells' `totals`, counting each row once."""
+        return self.sums(totals, 0) / len(np.atleast_2d(self.cells))
 
     @abstractmethod
     def sums(self, values: Array, factor: int) -> Array:

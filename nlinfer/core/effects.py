@@ -36,6 +36,8 @@ C = TypeVar("C", DenseCrossing, SparseCrossing)
 
 #: A piece has at least this many rows for each level beside the largest factor's, since it returns sums for them all.
 _ROWS_FOR_OTHERS = 2
+#: Taking away singletons makes others. Only a long chain of levels has any left after this many rounds.
+_PEELINGS = 20
 
 
 def level_key(position: int) -> str:
@@ -114,7 +116,8 @@ class Factors:
         self._sets: dict[tuple[int, int], Array] = {}
 
     def levels(self, piece: Piece) -> Levels:
-        """Return the levels of a piece's rows."""
+        """Return the levels of a piece's rows. It may be the counterpart of one of `pieces`, with other levels."""
+        piece = self.pieces.pieces[piece.number]
         largest, *others = self.active
         start = self.spans[largest].start
         return Levels(
@@ -153,7 +156,8 @@ class Factors:
     def _cross(self, kind: type[C], piece: Piece) -> C:
         own, *beside = self.levels(piece).codes
         starts = [span.start for span in end_to_end([self.sizes[k] for k in self.active[1:]])]
-        return kind(own, beside + np.array(starts)[:, None], (piece.size, len(self.others)))
+        shape = self.pieces.pieces[piece.number].size, len(self.others)
+        return kind(own, beside + np.array(starts)[:, None], shape)
 
     def _sparse_table(self) -> _SparseTable | None:
         """Return the table of the largest factor by the others, unless it is dense, and so needs nothing remembered."""
@@ -193,6 +197,25 @@ class Factors:
         if (j, k) not in self._sets:
             self._sets[j, k] = connected_sets(self.codes[j], self.codes[k], (self.sizes[j], self.sizes[k]))
         return self._sets[j, k]
+
+    @cached_property
+    def without_singletons(self) -> Array | None:
+        """The positions, in the original order, of the rows that remain once singletons are gone; None for all."""
+        counts, kept = np.concatenate(self.counts), None
+        for _ in range(_PEELINGS):
+            if not (counts == 1).any():
+                break
+            alone = self.pieces.collect(partial(self._in_any, counts == 1), bool)
+            kept = ~alone if kept is None else kept & ~alone
+            counts = np.concatenate([tally(own[kept], size) for own, size in zip(self.codes, self.sizes, strict=True)])
+        return None if kept is None else np.flatnonzero(self.pieces.restore(kept))
+
+    def every_level(self, piece: Piece) -> Levels:
+        """Return the levels of a piece's rows in all the factors, active or not."""
+        return Levels(self.spans, [codes[piece.rows] for codes in self.codes])
+
+    def _in_any(self, marks: Array, piece: Piece) -> Array:
+        return self.every_level(piece).at_rows(marks)
 
     def normalize(self, effects: Array) -> Array:
         """Move `effects` so that, after the first active factor, each connected set's first level is zero."""

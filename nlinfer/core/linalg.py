@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 
 import numpy as np
 
 from nlinfer.core import Array
+
+#: A matrix with this many entries, of which under this fraction are not zero, is multiplied faster as a sparse one.
+_LARGE_MATRIX, _SPARSE = 2**18, 0.02
 
 #: A matrix product repays rearranging its operands only beyond this many columns.
 _FEW_COLUMNS = 5
@@ -104,6 +108,17 @@ def lower_product(lower: Array, x: Array) -> Array:
         stop = start + strip
         np.matmul(lower[..., start:stop, :stop], x[..., :stop, :], out=product[..., start:stop, :])
     return product
+
+
+def sparse_product(a: Array, b: Array) -> Array:
+    """Return ``a @ b``, skipping the zeros of `a` if it is one large matrix with little else."""
+    single = a.size == math.prod(a.shape[-2:]) and b.size == math.prod(b.shape[-2:])
+    if not single or a.size < _LARGE_MATRIX or np.count_nonzero(a) > _SPARSE * a.size:
+        return a @ b
+    from scipy import sparse
+
+    product = sparse.csr_array(a.reshape(a.shape[-2:])) @ b.reshape(b.shape[-2:])
+    return product[(None,) * (max(a.ndim, b.ndim) - 2)]
 
 
 def inflation(whitener: Array, matrix: Array, axis: int | None = -1) -> Array:

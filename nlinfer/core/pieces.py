@@ -95,6 +95,11 @@ class Pieces:
         numbers = look_up(narrow(np.arange(len(stops)), len(stops)).repeat(np.diff(stops, prepend=0)), codes)
         return cls(pieces, None if (numbers[1:] >= numbers[:-1]).all() else _deal(numbers, len(stops)))
 
+    @classmethod
+    def sorting(cls, codes: Array, size: int) -> Pieces:
+        """Return one piece with the rows in order of their `codes`, of which there are at most some thousands."""
+        return cls([Piece(0, slice(0, len(codes)), slice(0, size))], _deal(narrow(codes, size), size))
+
     @property
     def count(self) -> int:
         """The number of rows."""

@@ -80,7 +80,7 @@ class Projection:
         def fill(piece: Piece) -> tuple[Array, Array]:
             crossing = factors.crossing(piece)
             totals = crossing.totals(piece.of(weights))
-            self._root[piece.levels] = np.sqrt(len(crossing.cells) * reciprocal(crossing.sums(totals, 0)))
+            self._root[piece.levels] = np.sqrt(reciprocal(crossing.first_totals(totals)))
             scaled = np.multiply(totals, crossing.spread(self._root[piece.levels], 0), out=values[cells[piece.number]])
             if not self._few:
                 return crossing.sums(totals, 1), crossing.sums(scaled * scaled, 1)

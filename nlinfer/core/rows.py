@@ -166,6 +166,10 @@ class Rows(ABC):
         """Return `distinct` rows whose weights include their frequencies, which have the same summed loss."""
         return self
 
+    def without_design(self) -> Rows:
+        """Return the rows for a pass that does not read `x`, so that it need not be built."""
+        return self
+
     def members(self, index: slice | Array) -> Rows:
         """Select members of the batch."""
         return self
@@ -268,6 +272,12 @@ class LocalRows(Rows):
     def select(self, positions: Array | None) -> LocalRows:
         """Return the rows at some `positions`, or all for None. Many are copied only a block at a time."""
         return self if positions is None else LocalRows(_Selected(self._source, positions), self, len(positions))
+
+    def without_design(self) -> LocalRows:
+        source = self._source
+        if self._single or not isinstance(source, Block):
+            return self
+        return LocalRows(source._replace(x=np.empty((0, self.count))))
 
     def with_clusters(self, codes: Array | None) -> LocalRows:
         """Return these rows with `codes` as their clusters."""

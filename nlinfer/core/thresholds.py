@@ -50,6 +50,8 @@ COPIED_FOLD_ROWS = 50_000
 
 #: The rows in one piece of a fit with absorbed effects, whose columns and levels stay in cache.
 PIECE_ROWS = 2**17
+#: From this many rows, sums by level repay the making of a sparse matrix.
+SPARSE_SUM_ROWS = 2**14
 #: A table of two absorbed factors is dense while it has at most this many cells a row.
 DENSE_CELLS = 4
 #: Up to this many levels beside the largest factor's, their equations are factored at once, and not iterated.

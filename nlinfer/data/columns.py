@@ -18,6 +18,8 @@ from nlinfer.errors import DataError, DataWarning, listing, warn
 #: A float64, 64-bit integer or bool array, a Categorical, or a pandas array of dates or durations.
 Column = Any
 
+#: Floats hold every whole number up to this.
+_EXACT_FLOATS = 2**53
 # Blanks that str.strip does not know: a zero-width space and a byte-order mark.
 _INVISIBLE = "\u200b\ufeff"
 _NUMBER = re.compile(
@@ -121,7 +123,9 @@ def _objects(name: str, array: Any) -> Cleaned:
         convert = {"t": pd.to_timedelta, "p": pd.PeriodIndex, "d": pd.to_datetime}[kind[0]]
         return Cleaned(convert(distinct).array.take(codes, allow_fill=True), missing)
     if all(hasattr(value, "__float__") and not isinstance(value, str) for value in distinct):
-        return clean(name, np.append(distinct.astype(float), np.nan)[codes])
+        numbers = distinct.astype(float)
+        if kind != "integer" or len(np.unique(numbers)) == len(numbers):  # integers that would merge are ids
+            return clean(name, np.append(numbers, np.nan)[codes])
     words = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in distinct]
     values = _labels(codes, words, ordered=False, sort=True)
     return Cleaned(values, _any(values.codes < 0), text=True)
@@ -155,7 +159,7 @@ def level_counts(column: pd.Categorical) -> Array:
     return np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
 
 
-def number_labels(column: Column) -> tuple[Array, pd.Index]:
+def _number(column: Column) -> tuple[Array, pd.Index]:
     """Return codes from zero for a column without gaps, which may be `narrow`, and its sorted labels."""
     if isinstance(column, pd.Categorical) and len(column):
         codes, seen = number_keys(column.codes, len(column.categories))
@@ -166,6 +170,20 @@ def number_labels(column: Column) -> tuple[Array, pd.Index]:
         return codes if codes is column else narrow(codes, len(seen)), pd.Index(seen + low)
     codes, labels = pd.factorize(column, sort=True)
     return narrow(codes, len(labels)), pd.Index(labels)
+
+
+def number_labels(name: str, column: Column) -> tuple[Array, pd.Index]:
+    """Return the codes and the sorted labels of a column of ids, and warn if its ids may be the wrong ones."""
+    codes, labels = _number(column)
+    if column.dtype.kind == "f" and np.abs(labels.to_numpy()).max(initial=0) > _EXACT_FLOATS:
+        warn(
+            f"{name!r} holds ids as floats, which at this size cannot keep every digit, so some may have merged. "
+            "Read them as text, or with dtype='Int64'.",
+            DataWarning,
+        )
+    if not is_number(labels):
+        warn_of_case(name, labels.tolist())
+    return codes, labels
 
 
 def refuse_disguised(name: str, column: pd.Categorical, index: pd.Index) -> None:

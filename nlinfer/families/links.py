@@ -137,7 +137,7 @@ class LogOdds(Link):
         return np.log(mean / (1 - mean))
 
     def equation(self, predictor: str) -> str:
-        return f"1 / (1 + exp(-z)), where z = {predictor}"
+        return f"1 / (1 + exp(-({predictor})))"
 
 
 def normal_hazard(z: Array) -> Array:

@@ -21,7 +21,10 @@ from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import InputError
 from nlinfer.inference.estimate import Estimate
 from nlinfer.solvers.absorbed import PROJECTED, EffectsFit, fit_effects
+from nlinfer.solvers.set_aside import Limits
 
+#: A predictor this far from the others stands for an infinite one in an average: its mean is within 1e-13 of the limit.
+FAR = 30
 #: What is left of a tie among columns or effects at a row is rounding, if it is below this fraction of their size.
 _TIE_HOLDS = 1e-6
 #: How many refits of the effects are remembered. Each pass over the rows asks for the same ones again and again.
@@ -117,7 +120,7 @@ class Concentrated(Linear):
         change = np.random.default_rng(0).normal(size=factors.size)
 
         def part(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[Array]]:
-            moves = Levels(factors.spans, [codes[piece.rows] for codes in factors.codes]).at_rows(change)
+            moves = factors.every_level(piece).at_rows(change)
             return [moves], (moves @ moves,)
 
         sums, squares = factors.sweep(part, 1)
@@ -130,12 +133,19 @@ class Concentrated(Linear):
 
 @dataclass(frozen=True)
 class WithLevel(Linear):
-    """A `Concentrated` mean near its estimate, with a last parameter that moves all its effects together."""
+    """A `Concentrated` mean near its estimate, with a last parameter that moves all its effects together.
+
+    It also serves rows that were set aside, which stay at their `limits`.
+    """
 
     inner: Concentrated = field(kw_only=True)
+    limits: Limits = field(kw_only=True, compare=False)
 
     def value_and_jacobian(self, params: Array, block: Block) -> tuple[Array, Array]:
         eta, x = self.inner.value_and_jacobian(params[:, :-1], block)
+        sides, null = self.limits.sides(block), self.inner.fit.null
+        eta += FAR * sides
+        x -= null @ x * (sides != 0)  # such a row's mean depends on no coefficient that has no estimate
         return eta + params[:, -1:], np.vstack([x, np.ones(x.shape[1])])
 
 
@@ -145,17 +155,21 @@ class AbsorbedEstimate(Estimate):
 
     Attributes
     ----------
-    limits : ndarray, (levels,)
-        The infinite effects of levels that were set aside, and zero for the others.
+    limits : Limits
+        What sends the rows that were set aside to their boundary.
     absorbed_rank : int
         The number of effects that count as parameters.
     """
 
     mean: Concentrated
-    limits: Array
+    limits: Limits
     absorbed_rank: int
 
     explained_by = "The absorbed effects and earlier columns"
+    separation = (
+        "some rows are predicted perfectly (separation), so it is NaN and they are set aside. For an lr_test of it, "
+        "write the factors as terms, such as C(firm)."
+    )
 
     @cached_property
     def rank(self) -> Array:
@@ -169,7 +183,7 @@ class AbsorbedEstimate(Estimate):
 
         weights, bounds, whitener = self.mean.fit.weights, self.problem.bounds, pad(self.whitener)
         whitener[0, -1, -1] = (self.nobs[0] if weights is None else weights.sum()) ** -0.5
-        mean = WithLevel(self.mean.size + 1, intercept=True, inner=self.mean)
+        mean = WithLevel(self.mean.size + 1, intercept=True, inner=self.mean, limits=self.limits)
         bounds = None if bounds is None else np.column_stack([bounds, [-np.inf, np.inf]])
         return replace(
             self,

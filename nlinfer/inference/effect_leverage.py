@@ -102,7 +102,8 @@ class _Information(NamedTuple):
     free : ndarray
         The fraction of the effects in the level's connected set that are not redundant.
     power : ndarray
-        The multiple of the level's own leverage in a cluster that its informing rows have.
+        The power of ``1 / (1 - share)`` by which a cluster with that share of the level's information is inflated. It
+        is `free` times the informing rows' weight over what is left of it, which gives their leverages the right sum.
     """
 
     precision: Array
@@ -126,7 +127,7 @@ class _Leverage:
         """Return a piece's crossing, each cell's weight, and the fraction of that which the largest factor leaves."""
         crossing = self.factors.crossing(piece)
         totals = crossing.totals(piece.of(self.weights))
-        left = 1 - totals * crossing.spread(len(crossing.cells) * reciprocal(crossing.sums(totals, 0)), 0)
+        left = 1 - totals * crossing.spread(reciprocal(crossing.first_totals(totals)), 0)
         left *= left >= _WHOLE
         return crossing, totals, left
 
@@ -177,8 +178,7 @@ class _Leverage:
         information = _Information._make(part[self.factors.others] for part in self.information(chosen))
 
         def axes(piece: Piece) -> list[_Axes]:
-            # Unlike the levels, the clusters are numbered without any that were set aside.
-            crossing, totals, left = self._cells(self.factors.pieces.pieces[piece.number])
+            crossing, totals, left = self._cells(piece)
             gain = information.gain(crossing, totals, totals * left)
             return [_Axes(slice(None), crossing.cells[self.factors.active.index(k) - 1], gain) for k in chosen]
 
@@ -234,15 +234,15 @@ def inflation(
         return lambda piece, columns: None
     if units.clusters is None:
         return partial(_scale, leverage.of_rows(chosen))
-    weights = None if weights is None else units.pieces.rearrange(weights, factors.pieces)
+    unit_weights = None if weights is None else units.pieces.rearrange(weights, factors.pieces)
     axes = (
         leverage.of_largest_levels(chosen)
         if units.are_levels(factors)
-        else leverage.of_clusters(units, weights, chosen)
+        else leverage.of_clusters(units, unit_weights, chosen)
     )
 
     def inflate(piece: Piece, columns: Sequence[Array]) -> None:
         for own in axes(piece):
-            own.inflate(columns, piece.of(weights))
+            own.inflate(columns, piece.of(unit_weights))
 
     return inflate

@@ -83,11 +83,18 @@ class Estimate:
 
     #: What an aliased column is a combination of.
     explained_by = "Earlier columns"
+    #: Whether the whitener is lower triangular. If not, it is mostly zeros.
+    triangular = True
 
     @property
     def family(self) -> Family:
         """The problem's loss, with its distribution."""
         return cast(Family, self.problem.loss)
+
+    @property
+    def separation(self) -> str:
+        """Why a coefficient that is not aliased has no estimate, and what to do."""
+        return self.family.separation
 
     @property
     def nuisance_values(self) -> dict[str, Array]:

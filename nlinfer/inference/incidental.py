@@ -34,10 +34,16 @@ def _bend(link: Link, eta: Array) -> Array:
     return np.where(slope != 0, link.second_derivative(eta) / slope, 0)
 
 
+def fitted_fraction(estimate: AbsorbedEstimate) -> float:
+    """Return the effects for each row, without singletons, each of which is one row and one effect."""
+    informing, count = estimate.mean.factors.without_singletons, int(estimate.nobs[0])
+    singletons = 0 if informing is None else count - len(informing)
+    return (estimate.absorbed_rank - singletons) / (count - singletons) if count > singletons else 1.0
+
+
 def check_nuisance(estimate: AbsorbedEstimate) -> None:
     """Refuse parameters that were learned from residuals which the effects have shrunk too much."""
-    rows = estimate.nobs[0] / estimate.absorbed_rank
-    if estimate.nuisance_values and rows < _ROWS_FOR_NUISANCE:
+    if estimate.nuisance_values and (rows := 1 / fitted_fraction(estimate)) < _ROWS_FOR_NUISANCE:
         raise DataError(
             f"with only {rows:.1f} rows for each absorbed effect, the estimate of "
             f"{' and '.join(estimate.nuisance_values)} would be biased; it needs {_ROWS_FOR_NUISANCE}. {_INSTEAD}"

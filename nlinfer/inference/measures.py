@@ -54,7 +54,7 @@ def _tangent(mean: Mean, params: Array, block: Block) -> Block:
 
 def null_value(problem: Problem, constant: bool) -> float:
     """Return the summed loss of the best constant predictor, or without `constant` of zero. Offsets stay."""
-    null = replace(problem, mean=Linear(1), rows=problem.rows.transform(_only_constant), bounds=None)
+    null = replace(problem, mean=Linear(1), rows=problem.rows.without_design().transform(_only_constant), bounds=None)
     if not constant:
         zero = np.zeros((1, 1))
         return float(null.value(zero)[0] + excess_loss(null, zero)[0])

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import lower_product, times, weigh
+from nlinfer.core.linalg import lower_product, sparse_product, times, weigh
 from nlinfer.core.means import Mean
 from nlinfer.core.rows import Block, Rows
 from nlinfer.families.base import Family
@@ -18,11 +18,11 @@ from nlinfer.inference.estimate import Estimate
 _FITS_ITSELF = 1 - 1e-9
 
 
-def _whiten(mean: Mean, family: Family, params: Array, whitener: Array, block: Block) -> Block:
+def _whiten(mean: Mean, family: Family, params: Array, whiten: Callable[[Array], Array], block: Block) -> Block:
     eta, jacobian = mean.value_and_jacobian(params, block)
     terms = family.derivatives(block, eta)
     weights, score = times(terms.information, block.weights), weigh(terms.slope, block.weights)
-    x = lower_product(whitener, jacobian)
+    x = whiten(jacobian)
     if weights is not None:
         root = np.sqrt(weights)
         x *= root[..., None, :]
@@ -38,7 +38,8 @@ def _whiten(mean: Mean, family: Family, params: Array, whitener: Array, block: B
 
 def whitening(estimate: Estimate) -> Callable[[Block], Block]:
     """Return the function that turns a block of the informative rows into one of `whitened`."""
-    return partial(_whiten, estimate.problem.mean, estimate.family, estimate.params, estimate.whitener)
+    product = partial(lower_product if estimate.triangular else sparse_product, estimate.whitener)
+    return partial(_whiten, estimate.problem.mean, estimate.family, estimate.params, product)
 
 
 def whitened(estimate: Estimate) -> Rows:

@@ -26,7 +26,7 @@ from nlinfer.formula.linear.design import Design
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.terms import split_absorbed
 from nlinfer.inference.absorbed import AbsorbedEstimate, Concentrated
-from nlinfer.inference.incidental import check_nuisance, incidental_bias
+from nlinfer.inference.incidental import check_nuisance, fitted_fraction, incidental_bias
 from nlinfer.models.inputs import Inputs, RowOptions
 from nlinfer.report.protocols import Parametric
 from nlinfer.results.absorbed import AbsorbedResults, absorbed_terms
@@ -128,13 +128,16 @@ class _Fitter:
         if rule is None:
             return self.once(loss, rows, factors, start)
         unsolved = Problem(Linear(self.size), loss, rows)
+        # A singleton's residual is zero whatever the scatter, so it must not count toward that.
+        informing = factors.without_singletons
+        scattered = rows if informing is None or not len(informing) else rows.select(informing)
         pilot = _new_loss(unsolved, rule.pilot(unsolved))
         fit = self.once(pilot if pilot.smooth else Gaussian(), rows, factors, start)
         for _ in range(_MOST_ROUNDS):
             if fit.separated is not None:
                 return fit
             problem, params = replace(unsolved, mean=self.mean), fit.solution.params
-            last, state = state, rule.update(problem, params, state)
+            last, state = state, rule.update(replace(problem, rows=scattered), params, state)
             if last is not None and np.allclose(state, last, rtol=_AGREED, atol=0):
                 return fit
             imposed, self.learned = _new_loss(problem, rule.impose(problem, params, state)), Learned(rule, state)
@@ -169,7 +172,7 @@ def _notes(sample: Sample, estimate: AbsorbedEstimate, set_aside: int) -> list[s
         singletons = sum(factors.pieces.map(lambda piece: np.count_nonzero(factors.levels(piece).at_rows(alone))))
         notes.append(f"Singletons, which their own effects fit exactly: {singletons:,} of the rows.")
     if set_aside:
-        infinite = np.count_nonzero(estimate.limits)
+        infinite = np.count_nonzero(estimate.limits.levels)
         notes.append(
             f"Set aside, because infinite estimates predict them perfectly: {set_aside:,} rows"
             + (f", with {infinite:,} of the levels (no events, or only one outcome)." if infinite else ".")
@@ -177,7 +180,7 @@ def _notes(sample: Sample, estimate: AbsorbedEstimate, set_aside: int) -> list[s
     if estimate.mean.bias is not None:
         notes.append("The coefficients are corrected for the bias from estimating an effect for each level.")
     if estimate.nuisance_values:
-        fraction = estimate.absorbed_rank / estimate.nobs[0]
+        fraction = fitted_fraction(estimate)
         notes.append(f"The effects take up {fraction:.1%} of the rows' scatter, which the nuisance parameters omit.")
     return notes
 

@@ -1,26 +1,31 @@
 """A shortcut for a design with a wide factor: absorb it, and then write its effects as the dummies' coefficients.
 
-It serves only the ordinary case. Aliased columns, empty levels and separation take the usual way.
+It serves only the ordinary case. Aliased columns, empty levels, and any separation but that of whole levels take the
+usual way.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from nlinfer.core import Array, thresholds
 from nlinfer.core.effects import Factors, level_key
-from nlinfer.core.linalg import EPS
+from nlinfer.core.linalg import EPS, reciprocal
 from nlinfer.core.means import Linear
 from nlinfer.core.problem import Problem
-from nlinfer.core.rows import LocalRows
+from nlinfer.core.rows import Block, LocalRows, row_weights
+from nlinfer.families.base import Family
 from nlinfer.families.exponential import ExponentialFamily
-from nlinfer.inference.absorbed import AbsorbedEstimate, Concentrated
+from nlinfer.inference.absorbed import FAR, AbsorbedEstimate, Concentrated
 from nlinfer.inference.covariance.wide_factor import WideEstimate
+from nlinfer.inference.separation import without_separated
 from nlinfer.models.absorbed import Absorbing
 from nlinfer.solvers.absorbed import fit_effects
 from nlinfer.solvers.methods import SolverOptions
+from nlinfer.solvers.set_aside import Limits, one_sided
 
 #: An ordinary fit converges well within this many iterations.
 _ITERATIONS = 25
@@ -44,15 +49,80 @@ def _indicators(mean: Linear, contrasts: Array) -> tuple[Array, Array] | None:
         return None
     indicators = np.zeros((len(baseline), mean.size))
     indicators[:, mean.dummies] = contrasts.T
-    indicators[baseline] = np.eye(mean.size)[0] - indicators.sum(0)
+    indicators[baseline] = np.eye(1, mean.size) - indicators.sum(0)
     return indicators, indicators.argmax(1)
 
 
-def _triangular(whitener: Array) -> tuple[Array, Array]:
-    """Write any whitener as a rotation of the lower-triangular one."""
-    rotation, lower = (part[::-1, ::-1] for part in np.linalg.qr(whitener[::-1, ::-1]))
-    signs = np.sign(lower.diagonal())
-    return rotation * signs, lower * signs[:, None]
+def _narrow_estimate(family: Family, block: Block, factors: Factors, sides: Array) -> AbsorbedEstimate | None:
+    """Fit with the factor absorbed, and without the levels that lie on the boundaries `sides`."""
+    if sides.any():
+        block = block._replace(weights=row_weights(block) * (sides == 0).take(block.extras[level_key(0)]))
+    rows, size = LocalRows(block), block.x.shape[0]
+    fit = fit_effects(family, rows, factors, maxiter=_ITERATIONS, trace=True)
+    if not fit.solution.converged[0] or not fit.whitener.diagonal().all():
+        return None
+    nothing = np.zeros((1, size))
+    return AbsorbedEstimate(
+        Problem(mean := Concentrated(size, fit=fit, factors=factors, loss=family, rows=rows), family, rows),
+        fit.solution,
+        rows,
+        fit.whitener[None],
+        fit.null[None],
+        nothing != 0,
+        np.array([fit.rounding]),
+        nothing,
+        mean=mean,
+        limits=Limits(np.zeros(factors.size)),
+        absorbed_rank=factors.size,
+    )
+
+
+def _at_limits(narrow: AbsorbedEstimate, sides: Array) -> Array:
+    """Return the effects, with those of levels on a boundary so far out that each of their rows is at its limit."""
+    mean, effects = narrow.mean, narrow.mean.fit.effects
+    if not sides.any():
+        return effects
+
+    def extremes(block: Block) -> tuple[float, float]:
+        eta = mean.tangent(narrow.params[0], block)
+        return eta.min(), eta.max()
+
+    return effects + sides * (np.ptp(list(mean.rows.map(extremes))) + FAR)
+
+
+def _with_dummies(
+    problem: Problem, narrow: AbsorbedEstimate, coding: tuple[Array, Array], sides: Array
+) -> WideEstimate:
+    """Write a `narrow` estimate in the coefficients of the whole `problem`."""
+    fit, size, (indicators, columns) = narrow.mean.fit, problem.mean.size, coding
+    others = np.delete(np.arange(size), columns)
+    own = np.eye(size)[others]
+    within, totals = own - fit.shifts @ indicators, narrow.mean.factors.weights(0, fit.weights)
+    whitener, null = np.empty((size, size)), np.zeros((size, size))
+    whitener[columns], whitener[others] = indicators * np.sqrt(reciprocal(totals))[:, None], fit.whitener @ within
+    null[columns[sides != 0]] = indicators[sides != 0]
+    squares = np.zeros(size)  # of the columns' lengths, to the accuracy that their rounding needs
+    squares[columns] = totals
+    squares[others] = np.square(fit.shifts) @ totals + np.square(np.linalg.inv(fit.whitener)).sum(1)
+    params = fit.solution.params @ within + _at_limits(narrow, sides) @ indicators
+    steps = zip(fit.solution.history, fit.path, strict=True)
+    history = [(value, slopes @ own + effects @ indicators) for (value, slopes), effects in steps]
+    separating, informative = (sides @ indicators)[None], problem.rows
+    if sides.any():
+        informative = informative.transform(partial(without_separated, problem.mean, separating))
+    return WideEstimate(
+        problem,
+        replace(fit.solution, params=params, history=history),
+        informative,
+        whitener[None],
+        null[None],
+        np.zeros(params.shape, bool),
+        EPS * np.abs(params) @ np.sqrt(squares),
+        separating,
+        narrow=narrow,
+        columns=columns,
+        others=others,
+    )
 
 
 def eliminate_factor(model: Absorbing, start: object, options: SolverOptions) -> tuple[WideEstimate, list[str]] | None:
@@ -64,48 +134,14 @@ def eliminate_factor(model: Absorbing, start: object, options: SolverOptions) ->
     codes, contrasts, others = block.x.around(problem.mean.dummies.start)
     if not others.shape[0] or (coding := _indicators(problem.mean, contrasts)) is None:
         return None
-    indicators, columns = coding
     block = block._replace(x=others).with_extras(**{level_key(0): codes})
-    factors, side = Factors([codes], [len(columns)]), family.boundary(block)
-    if (factors.counts[0] == (0 if side is None else np.abs(np.bincount(codes, side, factors.size)))).any():
+    factors = Factors([codes], [contrasts.shape[1]])
+    sides = np.zeros(factors.size)
+    if family.receding:
+        sides += one_sided(family, LocalRows(block).without_design(), factors.sizes)
+    if sides.all() or not factors.counts[0].all():
         return None
-    rows = LocalRows(block)
-    fit = fit_effects(family, rows, factors, maxiter=_ITERATIONS, trace=True)
-    if not fit.solution.converged[0] or not fit.whitener.diagonal().all():
+    if (narrow := _narrow_estimate(family, block, factors, sides)) is None:
         return None
-
-    size = others.shape[0]
-    mean = Concentrated(size, fit=fit, factors=factors, loss=family, rows=rows)
-    nothing, rounding = np.zeros((1, size)), np.array([fit.rounding])
-    parts = fit.whitener[None], fit.null[None], nothing != 0, rounding, nothing
-    narrow = AbsorbedEstimate(
-        Problem(mean, family, rows),
-        fit.solution,
-        rows,
-        *parts,
-        mean=mean,
-        limits=np.zeros(0),
-        absorbed_rank=len(columns),
-    )
-    own = np.delete(np.eye(problem.mean.size), columns, 0)
-    within = own - fit.shifts @ indicators
-    totals = factors.weights(0, fit.weights)
-    rotation, whitener = _triangular(np.vstack([indicators / np.sqrt(totals)[:, None], fit.whitener @ within]))
-    params = fit.solution.params @ within + fit.effects @ indicators
-    steps = zip(fit.solution.history, fit.path, strict=True)
-    history = [(value, slopes @ own + effects @ indicators) for (value, slopes), effects in steps]
-    nothing = np.zeros(params.shape)
-    estimate = WideEstimate(
-        problem,
-        replace(fit.solution, params=params, history=history),
-        problem.rows,
-        whitener[None],
-        np.zeros((1, *whitener.shape)),
-        nothing != 0,
-        EPS * np.abs(params) @ np.linalg.norm(np.linalg.inv(whitener), axis=1),
-        nothing,
-        narrow=narrow,
-        rotation=rotation,
-        columns=columns,
-    )
+    estimate = _with_dummies(problem, narrow, coding, sides)
     return estimate, model._notes(estimate, [])

@@ -32,11 +32,13 @@ def _clusters(fit: Tabulated) -> str:
 
 def panel_rows(fits: Sequence[Tabulated]) -> list[list[str]]:
     """Return a table's rows for the number of clusters and for each absorbed term, where any fit has those."""
-    absorbed = [[term.label for term in getattr(fit.model.sample.reader.design, "absorbed", ())] for fit in fits]
+    terms = [getattr(fit.model.sample.reader.design, "absorbed", ()) for fit in fits]
+    absorbed = [{term.key: term.label for term in own} for own in terms]
     clusters = [_clusters(fit) for fit in fits]
     rows = [["No. Clusters", *clusters]] if any(clusters) else []
-    labels = dict.fromkeys(label for own in absorbed for label in own)
-    return rows + [[f"Absorbed: {label}", *("yes" if label in own else "no" for own in absorbed)] for label in labels]
+    for key, label in {key: label for own in absorbed for key, label in own.items()}.items():
+        rows.append([f"Absorbed: {label}", *("yes" if key in own else "no" for own in absorbed)])
+    return rows
 
 
 def unit_effects(terms: Mapping[str, slice], covariance: FitCovariance, unknown: Array) -> dict[str, Array]:
@@ -54,7 +56,7 @@ def unit_effects(terms: Mapping[str, slice], covariance: FitCovariance, unknown:
 
 def listed_rows(results: Inferred, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Return a summary's table without any `unit_effects`, and a note on them."""
-    unknown = (results.bse.isna() & results.params.notna()).to_numpy()
+    unknown = results.bse.isna().to_numpy() & ~results.covariance.aliased[0]
     effects = unit_effects(results.model.terms, results.covariance, unknown)
     if not effects:
         return table, []
@@ -63,7 +65,7 @@ def listed_rows(results: Inferred, table: pd.DataFrame) -> tuple[pd.DataFrame, l
         for term, own in effects.items()
     )
     note = (
-        f"Not listed: {' and '.join(parts)}. Each rests on one cluster or period, so it has an estimate in params but "
-        "no error. The other errors are sound."
+        f"Not listed: {' and '.join(parts)}. Each rests on one cluster or period, so it is in params but has no "
+        "error. The other errors are sound."
     )
     return table.iloc[np.delete(np.arange(len(table)), np.concatenate(list(effects.values())))], [note]

@@ -15,7 +15,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
 from nlinfer.data.frame import Data, PerRow
-from nlinfer.errors import InputError
+from nlinfer.errors import InputError, listing
 from nlinfer.formula.expressions.hypotheses import Hypothesis
 from nlinfer.formula.linear.absorbed import AbsorbedTerm
 from nlinfer.inference.absorbed import AbsorbedEstimate
@@ -47,12 +47,12 @@ def refuse_panel(source: Any) -> None:
 
 
 def _new_mean(estimate: AbsorbedEstimate, block: Block) -> Array:
-    """Return the mean at any rows: its limit in a level that was set aside, and NaN where it has no estimate."""
+    """Return the mean at any rows: its limit if they are like those set aside, and NaN where it has no estimate."""
     mean = estimate.mean
     values = np.where(mean.determines(block), fitted_mean(estimate, block), np.nan)
-    limit = mean.at_rows(estimate.limits, block, every=True)
+    sides = estimate.limits.sides(block)
     low, high = np.array(estimate.family.link.limits, float)
-    return np.select([limit == 0, limit < 0, limit > 0], [values, low, high], np.nan)
+    return np.where(np.isin(sides, estimate.family.receding), np.where(sides < 0, low, high), values)
 
 
 def _refusal(name: str, needs: str, instead: str = "") -> Callable[..., NoReturn]:
@@ -84,7 +84,7 @@ class AbsorbedResults(Results):
         fit, factors = estimate.mean.fit, estimate.mean.factors
         effects = factors.normalize(fit.effects - estimate.params[0] @ fit.shifts)
         effects = np.where(np.concatenate(factors.counts) > 0, effects, np.nan)
-        effects = np.where(estimate.limits == 0, effects, estimate.limits)
+        effects = np.where(estimate.limits.levels == 0, effects, estimate.limits.levels)
         terms = zip(absorbed_terms(self.model.sample), factors.spans, strict=True)
         return {term.label: pd.Series(effects[span], term.levels.copy(), name=term.label) for term, span in terms}
 
@@ -104,15 +104,16 @@ class AbsorbedResults(Results):
 
     @cached_property
     def _averaging(self) -> Fit:
-        """The fit with the effects' common level as a parameter, since an average over the rows depends on that."""
+        """The fit for averages over all the rows, also those set aside. They depend on the effects' common level."""
         model = copy.copy(self.model)
+        vars(model)["sample"] = self.model.sample.whole
         vars(model)["labels"] = self.model.labels.append(pd.Index([""]))
         return Fit(model, self.covariance.kind.of(self.estimate.with_level()))
 
     def _dropped(self, restricted: Results) -> Array:
         """Return the restrictions that leave out what a smaller fit does."""
         mine, theirs = self.model, restricted.model
-        labels = [{term.label for term in absorbed_terms(model.sample)} for model in (mine, theirs)]
+        labels = [{term.key for term in absorbed_terms(model.sample)} for model in (mine, theirs)]
         dropped = ~mine.labels.isin(theirs.labels) & self.problem.free
         nested = labels[0] == labels[1] and theirs.labels.isin(mine.labels).all() and dropped.any()
         if not (nested and mine.family.nests(theirs.family) and same_rows(mine.problem, theirs.problem)):
@@ -126,8 +127,16 @@ class AbsorbedResults(Results):
             raise NotNestedError("the fits differ in their exposure or offset. Compare their aic.")
         return self._coefficients.identity[dropped]
 
+    def _refuse_infinite(self, hypothesis: Hypothesis) -> None:
+        """Refuse to restrict a coefficient that is infinite, since the rows that show it have been set aside."""
+        involved = self._coefficients.restrictions(hypothesis).jacobian.any(0)
+        if (infinite := involved & self.estimate.undefined[0] & ~self.estimate.aliased[0]).any():
+            names = listing(self.model.labels[infinite].tolist())
+            raise InputError(f"no finite estimate of {names} exists, because {self.estimate.separation}")
+
     def _test(self, test: Callable[[Hypothesis], HypothesisTest], restricted: Results | Hypothesis) -> HypothesisTest:
         if not isinstance(restricted, Results):
+            self._refuse_infinite(restricted)
             return test(restricted)
         return replace(test(cast(Hypothesis, self._dropped(restricted))), hypothesis=repr(restricted.model.formula))
 

@@ -49,7 +49,8 @@ class Bootstrap:
             raise InputError("the cluster bootstrap needs a fit with clusters. Call fit(cluster=...) first.")
         self._fit, self.kind, self.reps = fit, kind, reps
         self._draws = bootstrap.replicates(fit.measures, kind, reps, seed)
-        undefined = fit.estimate.undefined[0]
+        # A cluster's own effect is the same in every replicate that draws it, and absent from the others.
+        undefined = fit.estimate.undefined[0] | (np.isnan(fit.coefficients.errors) & (kind == "cluster"))
         self.failed = int(np.isnan(self._draws[:, ~undefined]).any(1).sum())
         self.params = pd.DataFrame(np.where(undefined, np.nan, self._draws), columns=fit.model.labels.copy())
         self.params.index.name = "replicate"

@@ -8,6 +8,7 @@ import pandas as pd
 from nlinfer.errors import InputError
 from nlinfer.inference.hypotheses.nesting import same_rows
 from nlinfer.report.summary import measure
+from nlinfer.results.absorbed import AbsorbedResults
 from nlinfer.results.mixed.results import MixedResults, compare_mixed
 from nlinfer.results.parametric import Results
 from nlinfer.results.ratio_tests import NotNestedError
@@ -67,9 +68,12 @@ def anova(*fits: Results) -> pd.DataFrame:
         raise InputError("anova takes fitted parametric models, as in anova(small.fit(), large.fit()).")
     for number, fit in enumerate(fits):
         if not same_rows(fits[0].problem, fit.problem, weights=False):
+            remedy = "Drop incomplete rows from the data first, and give each the same left side."
+            if any(isinstance(own, AbsorbedResults) and own.model.sample.whole is not own.model.sample for own in fits):
+                remedy = "A fit with absorbed effects has set rows aside. Fit each to the rows in its fittedvalues."
             raise InputError(
                 f"fits 0 and {number} do not have the same responses in the same order ({fits[0].nobs} and "
-                f"{fit.nobs} rows). Drop incomplete rows from the data first, and give each the same left side."
+                f"{fit.nobs} rows). {remedy}"
             )
     rows = [{**_criteria(fit), **(_test(fits[i - 1], fit) if i else {})} for i, fit in enumerate(fits)]
     labels = [f"{i}: {fit.model.description if fit.model.formula else fit.model.title}" for i, fit in enumerate(fits)]

@@ -62,17 +62,23 @@ class Fit:
         if aliased.any():
             cause = self.estimate.explained_by
             yield f"{cause} fully explain {listing(names[aliased])}, so the estimate is NaN. Drop the term."
-        unidentified = listing(names[undefined & ~aliased])
+        unknown = np.isnan(self.coefficients.errors) & ~aliased
+        for term, positions in unit_effects(self.model.terms, self.covariance, unknown).items():
+            unknown[positions] = False
+            if term != "Intercept" and undefined[positions].any():
+                yield (
+                    f"Some levels of {term} have no events, or only one outcome, so the effects that involve them are "
+                    "NaN. The other estimates are sound. The effects can also be absorbed, as in 'y ~ x | firm'."
+                )
+        unidentified = listing(names[undefined & unknown])
         if unidentified and self.problem.mean.linear:
-            yield f"No finite estimate of {unidentified} exists, because {self.family.separation}"
+            yield f"No finite estimate of {unidentified} exists, because {self.estimate.separation}"
         elif unidentified:
             yield (
                 f"The data cannot identify {unidentified}, so the estimate is NaN. Hold a parameter with fixed=, or "
                 "simplify the curve."
             )
-        unknown = np.isnan(self.coefficients.errors) & ~undefined
-        for positions in unit_effects(self.model.terms, self.covariance, unknown).values():
-            unknown[positions] = False
+        unknown &= ~undefined
         if unknown.any() and self.covariance.blind is not None and np.isfinite(self.covariance.whitened).all():
             remedy = "Merge rare levels, or assume one spread for all rows."
             if not self.covariance.kind.independent:

@@ -39,6 +39,16 @@ class _LabelTest(NamedTuple):
         return 1.0 * ((np.asarray(values, object).astype(str) == self.label) == self.equal)
 
 
+def _refuse_terms(text: str, columns: Collection[str]) -> None:
+    """Refuse clusters that are written as a formula's terms, whose labels would be added or multiplied."""
+    parts = [part.strip() for part in re.split(r"[+*:^]", text.removeprefix("~"))]
+    if len(parts) > 1 and all(part in columns for part in parts):
+        raise DataError(
+            f"cluster={text!r} would do arithmetic on the labels. For clusters in several ways, pass "
+            f"cluster={parts!r}; for their combinations, cluster=data.groupby({parts!r}).ngroup()."
+        )
+
+
 @dataclass(frozen=True)
 class ColumnExpression:
     """Arithmetic on columns, in which a column of labels may be compared with text."""
@@ -66,6 +76,8 @@ class ColumnExpression:
     @classmethod
     def of(cls, role: str, text: str, columns: Collection[str]) -> ColumnExpression:
         """Read the argument named `role`, refusing one that needs more than `columns`."""
+        if role == "cluster":
+            _refuse_terms(text, columns)
         try:
             expression = cls.parse(text, columns)
         except FormulaError as error:

@@ -13,9 +13,9 @@ from nlinfer.core import Array, thresholds
 from nlinfer.core.codes import CODE, look_up
 from nlinfer.core.frequencies import copies, repeated
 from nlinfer.core.rows import Block, LocalRows, Rows, stratified_positions
-from nlinfer.data.columns import Column, number_labels, warn_of_case
+from nlinfer.data.columns import Column, number_labels
 from nlinfer.data.frame import Data, Frame, PerRow, Table, as_array, as_frame, is_dask
-from nlinfer.errors import DataError, DataWarning, FormulaError, listing, warn
+from nlinfer.errors import DataError, FormulaError, listing
 from nlinfer.families.support import Support
 from nlinfer.formula.linear.factors import Factor
 from nlinfer.formula.linear.ordered import find_ordered
@@ -116,6 +116,11 @@ class Sample:
         return self.table
 
     @property
+    def whole(self) -> Sample:
+        """The sample that this one was taken from, or else itself."""
+        return self
+
+    @property
     def index(self) -> pd.Index:
         """The label of each of the table's rows."""
         return self.table.index
@@ -207,16 +212,8 @@ class Sample:
         name = value if isinstance(value, str) else None
         known = name is not None and name in self.reader.design.inputs and name in self._frame.names
         column = self._column(value) if known else self._read(role, value)
-        codes, labels = number_labels(column)
-        if column.dtype.kind == "f" and np.abs(labels.to_numpy()).max(initial=0) > 2**53:
-            warn(
-                f"{name or role!r} holds ids as floats, which at this size cannot keep every digit, so some may have "
-                "merged. Read them as text, or with dtype='Int64'.",
-                DataWarning,
-            )
+        codes, labels = number_labels(name or role, column)
         labels = pd.Index(labels.tolist() if isinstance(column, pd.Categorical) else labels, name=name)
-        if isinstance(column, pd.Categorical):
-            warn_of_case(name or role, labels.tolist())
         return codes.astype(CODE, copy=False), labels
 
     def _covers_fitted_rows(self, value: Any, count: int) -> bool:
@@ -278,6 +275,10 @@ class _Subsample(Sample):
         self.reader, self.sources, self._frame, self._arrays = whole.reader, whole.sources, whole._frame, whole._arrays
         self._whole, self._chosen, self.dropped = whole, chosen, dropped
         self._positions = chosen if whole._positions is None else look_up(whole._positions, chosen)
+
+    @property
+    def whole(self) -> Sample:
+        return self._whole
 
     @cached_property
     def table(self) -> Table:  # type: ignore[override]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Factors, Levels, level_key
+from nlinfer.core.effects import Factors, Levels, at_levels, level_key
 from nlinfer.core.linalg import (
     EPS,
     inflation,
@@ -60,6 +60,29 @@ _AGAINST = 1e-6
 _LEAST_CURVATURE = 1e-6
 
 
+class Combination(NamedTuple):
+    """Coefficients of the design, and effects for all the levels, which lie in `spans`."""
+
+    params: Array
+    effects: Array
+    spans: list[slice]
+
+    def of(self, block: Block) -> Array:
+        """Return their sum in each row."""
+        return self.params @ block.x + at_levels(self.effects, self.spans, block)
+
+    def predictor(self, block: Block) -> Array:
+        """Return that with any offset."""
+        return self.of(block) if block.offset is None else self.of(block) + block.offset
+
+
+class Separation(NamedTuple):
+    """A `direction` along which the loss falls for ever, and the `rows` that it moves, each by more than one."""
+
+    rows: Array
+    direction: Combination
+
+
 @dataclass(frozen=True)
 class EffectsFit:
     """A fit whose predictor is ``params @ (x - shifts at the row's levels)``, plus its levels' effects and offset.
@@ -73,7 +96,7 @@ class EffectsFit:
         As in `Estimate`, for what the effects leave of the design.
     weights : ndarray, (n,), optional
         The rows' working weights, in the order of the factors' pieces.
-    separated : ndarray, (n,), optional
+    separated : Separation, optional
         Marks rows that the fit was found to predict perfectly, at which it stopped.
     path : tuple of ndarray
         The effects beside ``params @ x`` at each iteration, if they were asked for.
@@ -86,7 +109,7 @@ class EffectsFit:
     null: Array
     weights: Array | None
     rounding: float
-    separated: Array | None = None
+    separated: Separation | None = None
     path: tuple[Array, ...] = ()
 
 
@@ -139,7 +162,16 @@ class _Point(NamedTuple):
 
 
 class _Newton:
-    """One fit's work space, with its own copy of the rows. `weights` belong to the point that was last evaluated."""
+    """One fit's work space, with its own copy of the rows in the order of the factors' pieces.
+
+    Attributes
+    ----------
+    basis : ndarray, (columns, n)
+        The design, until `begin` overwrites it with the basis.
+    weights : ndarray, (n,), optional
+        Under least squares, the rows' own. Otherwise the step weights of the point that was last evaluated, until
+        `finish` overwrites them.
+    """
 
     projection: Projection
 
@@ -288,7 +320,7 @@ class _Newton:
     def _largest(self) -> Array:
         return np.maximum(self.basis.max(1), -self.basis.min(1))
 
-    def drift(self, coefficients: Array, effects: Array) -> tuple[bool, Array | None]:
+    def drift(self, coefficients: Array, effects: Array) -> tuple[bool, Separation | None]:
         """Say whether a short step still moves some rows far, and mark them if it is a separating direction."""
 
         def toward(piece: Piece) -> Array:
@@ -303,7 +335,10 @@ class _Newton:
             return False, None
         if not ranges.min() > -_AGAINST * largest:
             return True, None
-        return True, self.pieces.restore(self.pieces.collect(lambda piece: toward(piece) > _DRIFT * largest, bool))
+        least = _DRIFT * largest
+        rows, params = self.pieces.collect(lambda piece: toward(piece) > least, bool), coefficients @ self.axes
+        direction = Combination(params / least, (effects - params @ self.shifts) / least, self.factors.spans)
+        return True, Separation(self.pieces.restore(rows), direction)
 
     def _reweigh(self, point: _Point, observed: bool) -> tuple[Array, Array]:
         """Replace the step weights by the bread's. Return the basis's sums under them, and the working weights."""

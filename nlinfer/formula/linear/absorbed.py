@@ -12,7 +12,7 @@ import pandas as pd
 from nlinfer.core import Array
 from nlinfer.core.codes import number_pairs
 from nlinfer.core.effects import level_key
-from nlinfer.data.columns import is_number, number_labels, warn_of_case
+from nlinfer.data.columns import number_labels
 from nlinfer.data.frame import Table
 from nlinfer.errors import FormulaError
 from nlinfer.formula.linear.design import Coded, Design
@@ -27,19 +27,19 @@ class AbsorbedTerm:
     ----------
     levels : Index
         The levels that occur, in order, once they are learned.
+    key : frozenset of str
+        The same for ``a:b`` as for ``b:a``.
     """
 
     levels: pd.Index
 
     def __init__(self, factors: Sequence[Factor]) -> None:
         self.factors, self.label = factors, ":".join(factor.label for factor in factors)
+        self.key = frozenset(factor.label for factor in factors)
 
     def learn(self, table: Table) -> Array:
         """Learn the levels, and return the rows' codes."""
-        numbered = [number_labels(factor.labels(table)) for factor in self.factors]
-        for factor, (_, labels) in zip(self.factors, numbered, strict=True):
-            if not is_number(labels):
-                warn_of_case(factor.label, labels.tolist())
+        numbered = [number_labels(factor.label, factor.labels(table)) for factor in self.factors]
         (codes, first), *others = numbered
         parts = [np.arange(len(first))]
         for own, labels in others:
@@ -87,6 +87,9 @@ class AbsorbingDesign(Design):
     def inputs(self) -> list[str]:
         absorbed = (name for term in self.absorbed for factor in term.factors for name in factor.inputs)
         return list(dict.fromkeys([*self.variables, *absorbed]))
+
+    def needs(self, name: str) -> bool:
+        return super().needs(name) or any(name in factor.inputs for term in self.absorbed for factor in term.factors)
 
     def learn(self, table: Table) -> Coded:
         values = super().learn(table).values

@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.linalg import dot, length, transpose
+from nlinfer.core.linalg import dot, length, sparse_product, transpose
 from nlinfer.families.base import Family, Noise
 from nlinfer.inference.covariance.adjustments import adjustments
 from nlinfer.inference.covariance.change_points import with_change_points
@@ -120,10 +120,11 @@ class Covariance:
 
     def directions(self, contrasts: Array) -> Array:
         """Whiten `contrasts`; NaN for any whose variance is unknown."""
-        directions = contrasts @ transpose(self.whitener)
+        directions = sparse_product(contrasts, transpose(self.whitener))
         known = self.determines(contrasts)
         if self.blind is not None:
-            known = known & ~(dot(directions @ self.blind, directions) > _MOST_BLIND * dot(directions, directions))
+            unseen = dot(sparse_product(directions, self.blind), directions)
+            known = known & ~(unseen > _MOST_BLIND * dot(directions, directions))
         return directions if known.all() else np.where(known[..., None], directions, np.nan)
 
     def of(self, contrasts: Array) -> Array:
@@ -135,8 +136,8 @@ class Covariance:
         """Return the standard error of each of `contrasts`, ``(batch, c)``."""
         directions = self.directions(contrasts)
         sizes = length(directions)  # the square of an error may not fit in a float
-        directions = directions / np.where(sizes > 0, sizes, 1)[..., None]
-        return sizes * np.sqrt(np.maximum(dot(directions @ self.whitened, directions), 0))
+        directions = np.where(sizes[..., None] > 0, directions / np.where(sizes > 0, sizes, 1)[..., None], 0)
+        return sizes * np.sqrt(np.maximum(dot(sparse_product(directions, self.whitened), directions), 0))
 
     def df(self, contrasts: Array) -> Array:
         """Return the t degrees of freedom of each of `contrasts`, ``(batch, c)``."""

@@ -7,6 +7,7 @@ A unit's own term over one less its leverage bounds both, and for a light unit t
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,7 +22,7 @@ from nlinfer.inference.covariance.cluster_blocks import SamplingUnits, Stack
 from nlinfer.inference.whitening import leverage_factor
 
 #: A bound within this much of the variance of one contrast fixes its critical value to a thousandth.
-_SLACK = 4e-4
+SLACK = 4e-4
 #: Choosing among fewer units than this saves nothing.
 _FEW_UNITS = 8
 #: Beyond this many multiplications, a second of work, the light units of many predictions enter by one bound.
@@ -141,7 +142,7 @@ def _dominant(stacks: list[Stack], directions: Array) -> Array:
     A test of one level among many rests on that level's few units, so this costs far less than `_exact`.
     """
     _, tests, q, _ = directions.shape
-    allowance = _SLACK * q * (q + 1) / len(stacks)
+    allowance = SLACK * q * (q + 1) / len(stacks)
     total, kept = np.zeros(tests), []
     for stack in stacks:
         ceiling = _ceiling(stack)[0]
@@ -184,11 +185,35 @@ def _merge(stacks: Iterable[Stack]) -> list[Stack]:
     return [alike[0] if len(alike) == 1 else _join(alike) for alike in by_depth.values()]
 
 
-@dataclass(frozen=True, eq=False)
-class BellMcCaffrey:
-    """Satterthwaite's degrees of freedom for one contrast, and Hotelling's for joint tests (HTZ).
+class HotellingFreedom(ABC):
+    """Satterthwaite's degrees of freedom for one contrast, and Hotelling's for joint tests (HTZ)."""
 
-    See Bell and McCaffrey (2002), and Pustejovsky and Tipton (2018).
+    description = "t with Bell-McCaffrey df"
+    normal = False
+
+    @abstractmethod
+    def _variance(self, directions: Array, wanted: Array) -> Array | float:
+        """Return the variance, ``(batch, wanted)``, of the `wanted` ones of the tests."""
+
+    def __call__(self, directions: Array) -> tuple[Array, Array]:
+        q = directions.shape[2]
+        variance = np.full(directions.shape[:2], np.nan)
+        wanted = np.flatnonzero(np.isfinite(directions).all((2, 3)).any(0))
+        with np.errstate(all="ignore"):
+            if len(wanted):
+                variance[:, wanted] = self._variance(directions, wanted)
+            eta = q * (q + 1) / variance
+            return eta - q + 1, (eta - q + 1) / eta
+
+    def of_trace(self, directions: Array) -> float:
+        # The variance is the variance of the trace for rows, and a bound on it for clusters.
+        q = len(directions)
+        return 2 * (self(directions[None, None])[0].item() + q - 1) / (q * (q + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class BellMcCaffrey(HotellingFreedom):
+    """The degrees of freedom of any design, from its sampling units.
 
     Attributes
     ----------
@@ -203,25 +228,9 @@ class BellMcCaffrey:
     kept: list[Stack]
     light: SamplingUnits | None = None
     known: tuple[Array, Array] | None = None
-    description = "t with Bell-McCaffrey df"
-    normal = False
 
-    def __call__(self, directions: Array) -> tuple[Array, Array]:
-        q = directions.shape[2]
-        variance = np.full(directions.shape[:2], np.nan)
-        wanted = np.flatnonzero(np.isfinite(directions).all((2, 3)).any(0))
-        with np.errstate(all="ignore"):
-            if len(wanted):
-                variance[:, wanted] = self._heavy_variance(directions[:, wanted]) + self._light_variance(
-                    directions, wanted
-                )
-            eta = q * (q + 1) / variance
-            return eta - q + 1, (eta - q + 1) / eta
-
-    def of_trace(self, directions: Array) -> float:
-        # The variance is the variance of the trace for rows, and a bound on it for clusters.
-        q = len(directions)
-        return 2 * (self(directions[None, None])[0].item() + q - 1) / (q * (q + 1))
+    def _variance(self, directions: Array, wanted: Array) -> Array | float:
+        return self._heavy_variance(directions[:, wanted]) + self._light_variance(directions, wanted)
 
     @cached_property
     def _heavy(self) -> list[Stack]:

@@ -63,7 +63,7 @@ def _scarce(estimate: Estimate, rows: Rows) -> tuple[Array, Array, Array]:
 
     A response that is no count, such as an amount of money, has no variance that its law could supply.
     """
-    count, outcomes, fractional = rows.reduce(partial(_tally, estimate.family))
+    count, outcomes, fractional = rows.without_design().reduce(partial(_tally, estimate.family))
     rank = np.count_nonzero(diagonal(estimate.whitener), axis=-1)
     by_weight = (fractional[0] > 0) & (fractional[1] == 0)
     rarer = np.where(by_weight, outcomes[:, 1].min(0), outcomes[:, 0].min(0))

@@ -10,12 +10,16 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.codes import look_up, number_pairs
+from nlinfer.core.linalg import gram
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import InputError
 from nlinfer.inference.covariance.base import Freedom
 from nlinfer.inference.covariance.bell_mccaffrey import BellMcCaffrey, StackedFreedom
 from nlinfer.inference.covariance.sandwich import Dependence, Meat, Whiten
 from nlinfer.inference.estimate import Estimate
+
+#: An eigenvalue of a sum of projections below this is zero.
+_NOT_BLIND = 1e-9
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ def _at_least(matrix: Array, floor: Array) -> Array:
         return matrix
     values, axes = np.linalg.eigh(matrix - floor)
     return matrix - (axes * np.minimum(values, 0)[:, None]) @ axes.swapaxes(-1, -2)
+
+
+def _seen(blind: Array) -> Array:
+    """Return the projection on the directions that are not `blind`."""
+    values, axes = np.linalg.eigh(np.nan_to_num(blind))
+    return gram(axes, values < _NOT_BLIND)
 
 
 @dataclass(frozen=True)
@@ -101,11 +111,16 @@ class MultiwayClusters(Dependence):
         subsets = [ways for order in range(1, count + 1) for ways in itertools.combinations(self.ways, order)]
         meats = [self._meat_of(ways, estimate, whiten, joint) for ways in subsets]
         total = np.sum([(-1) ** (len(ways) + 1) * meat.matrix for ways, meat in zip(subsets, meats, strict=True)], 0)
-        blind = [meat.blind for meat in meats[:count] if meat.blind is not None]
+        blinds = [meat.blind for meat in meats[:count] if meat.blind is not None]
+        blind, floor = np.sum(blinds, 0) if blinds else None, self.floored * meats[-1].matrix
+        if blind is not None and blind.shape == total.shape:
+            # The clusters' own dummies have no errors, and their negative variances must not raise the others'.
+            seen = _seen(blind)
+            total, floor = seen @ total @ seen, seen @ floor @ seen
         return Meat(
-            _at_least(total, self.floored * meats[-1].matrix),
+            _at_least(total, floor),
             meats[0].curvature,
-            np.sum(blind, 0) if blind else None,
+            blind,
             LeastFreedom([meat.freedom for meat in meats[:count]], estimate.problem.mean.size),
             f", {' by '.join(f'{number:,}' for number in self.counts)} clusters",
         )

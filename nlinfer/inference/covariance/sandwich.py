@@ -199,10 +199,12 @@ class Sandwich(CovarianceType):
 
     def _assemble(self, estimate: Estimate, whiten: Whiten) -> FitCovariance:
         meat = self.dependence.meat(estimate, whiten)
-        identity = np.broadcast_to(np.eye(meat.matrix.shape[-1]), meat.matrix.shape)
-        bread = inverse(meat.curvature) if np.ndim(meat.curvature) else identity
+        bread, covariance = np.broadcast_to(np.eye(meat.matrix.shape[-1]), meat.matrix.shape), meat.matrix
+        if np.ndim(meat.curvature):
+            bread = inverse(meat.curvature)
+            covariance = bread @ covariance @ bread
         squares = meat.matrix.trace(axis1=-2, axis2=-1) * estimate.nobs / np.maximum(estimate.rank, 1)
-        covariance = unless_exact(estimate, squares, bread @ meat.matrix @ bread)
+        covariance = unless_exact(estimate, squares, covariance)
         description = f"{self.name} sandwich{meat.detail}"
         learned = estimate.nuisance if isinstance(meat.freedom, BellMcCaffrey) else None
         if learned and (factor := learned.rule.widening(estimate.informative, whiten)) is not None:
