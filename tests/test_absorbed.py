@@ -370,6 +370,16 @@ def test_long_integer_ids_stay_apart(data):
         nlinfer.ols("y ~ x | firm", data.assign(firm=data.firm + 1e17)).fit()
 
 
+@pytest.mark.parametrize("ids", [(-128, 6), (-100, 5), (88, 1), (32_000, 19), (-(2**63), 2**57), (2**31 - 40, 1)])
+def test_ids_may_be_any_integers(data, ids):
+    formula, first, step = "y ~ x | firm + I(year * year) + firm:kind", *ids
+    other = data.assign(firm=first + step * data.firm)
+    plain, found = (nlinfer.ols(formula, rows).fit(cluster=["firm", "year"]) for rows in (data, other))
+    assert_allclose(found.to_frame(), plain.to_frame())
+    assert_allclose(found.predict(other[:9]), plain.fittedvalues[:9])
+    assert found.absorbed_effects["firm"].index.tolist() == sorted(set(other.firm))
+
+
 def test_predictions_know_what_has_no_estimate(data):
     apart = data[(data.firm < 20) == (data.year < 2005)]
     res = nlinfer.ols("y ~ x | firm + year", apart).fit()

@@ -222,6 +222,7 @@ class SparseCrossing(Crossing):
         self.cells, rows, columns = number_pairs(first, second, shape)
         self.lengths, self.columns = np.bincount(rows, minlength=shape[0]), columns
         self.shape, self.size = shape, len(columns)
+        self.cells = narrow(self.cells, self.size)
 
     def sums(self, values: Array, factor: int) -> Array:
         levels = self.columns if factor else np.arange(self.shape[0]).repeat(self.lengths)

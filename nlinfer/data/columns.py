@@ -159,6 +159,13 @@ def level_counts(column: pd.Categorical) -> Array:
     return np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
 
 
+def compact(column: Column) -> Column:
+    """Return a column of ids in the least memory. Its integers are then unfit for arithmetic."""
+    if column.dtype.kind != "i":
+        return column
+    return narrow(column, max(int(column.max(initial=0)), -int(column.min(initial=0)) - 1))
+
+
 def _number(column: Column) -> tuple[Array, pd.Index]:
     """Return codes from zero for a column without gaps, which may be `narrow`, and its sorted labels."""
     if isinstance(column, pd.Categorical) and len(column):
@@ -166,8 +173,8 @@ def _number(column: Column) -> tuple[Array, pd.Index]:
         return codes, column.categories[seen]
     if column.dtype.kind == "i" and len(column) and (high := int(column.max())) - (low := int(column.min())) < 2**62:
         low = 0 if 0 <= low <= len(column) else low  # such numbers are keys as they stand
-        codes, seen = number_keys(column - low if low else column, high - low + 1)
-        return codes if codes is column else narrow(codes, len(seen)), pd.Index(seen + low)
+        codes, seen = number_keys(np.subtract(column, low, dtype=np.int64) if low else column, high - low + 1)
+        return narrow(codes, len(seen)), pd.Index(seen + low)
     codes, labels = pd.factorize(column, sort=True)
     return narrow(codes, len(labels)), pd.Index(labels)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nlinfer.core import Array
 from nlinfer.core.rows import Block
-from nlinfer.data.columns import is_number
+from nlinfer.data.columns import compact, is_number
 from nlinfer.data.frame import Data, PerRow, Table, as_frame
 from nlinfer.errors import check_choice
 from nlinfer.families.support import Support
@@ -71,6 +71,8 @@ class Reader:
         texts = frozenset(name for name, column in cleaned.items() if column.text)
         finite = {name for name, column in cleaned.items() if column.finite}
         columns = {name: cleaned.pop(name).values for name in [*names, *roles]}
+        for name in self.design.ids.intersection(columns).difference(self.response.inputs):
+            columns[name] = compact(columns[name])
         table = Table(columns, frame.index, texts)
 
         wanted = frame.choose(per_row["subset"]) if "subset" in per_row else np.ones(len(frame), bool)

@@ -88,6 +88,11 @@ class AbsorbingDesign(Design):
         absorbed = (name for term in self.absorbed for factor in term.factors for name in factor.inputs)
         return list(dict.fromkeys([*self.variables, *absorbed]))
 
+    @property
+    def ids(self) -> set[str]:
+        computed = (name for term in self.absorbed for factor in term.factors if factor.code for name in factor.inputs)
+        return set(self.inputs) - {*self.variables, *computed}
+
     def needs(self, name: str) -> bool:
         return super().needs(name) or any(name in factor.inputs for term in self.absorbed for factor in term.factors)
 

@@ -207,6 +207,11 @@ class Design:
         """The columns of data that it reads."""
         return self.variables
 
+    @property
+    def ids(self) -> set[str]:
+        """Those of the `inputs` that only label levels, and enter no arithmetic."""
+        return set()
+
     def needs(self, name: str) -> bool:
         """Whether new rows must have one of the `inputs`."""
         return any(name in factor.inputs and not factor.optional for factor in self.factors.values())
