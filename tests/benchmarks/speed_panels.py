@@ -1,9 +1,11 @@
-"""Time fits with absorbed effects against pyfixest and fixest, from the frame to p-values with clustered errors.
+"""Time fits with absorbed effects, from the frame to p-values with clustered errors.
 
-Run ``python tests/benchmarks/speed_panels.py [rows] [cpu] [all]``. With "cpu" it counts processor time.
-With "all" it also times pyfixest on poorly connected levels, which takes minutes.
-A wide factor with its dummies is timed against glum.
-Above two million rows it leaves out the peer, and gives the peak of the memory that the fit allocates.
+Run ``python tests/benchmarks/speed_panels.py [peers] [growth] [dummies] [all]``.
+
+- "peers", the default, times 1e6 rows against pyfixest and R's fixest. With "all" they also fit the poorly connected
+  panel, which takes them many minutes.
+- "growth" compares 1e7 rows with 1e6, and gives the peak of the memory that the larger fit allocates.
+- "dummies" times a wide factor that is written as a term, against glum.
 """
 
 import sys
@@ -17,48 +19,101 @@ from in_r import time_in_r
 
 import nlinfer
 
-CLOCK = time.process_time if "cpu" in sys.argv else time.perf_counter
+PEER_NAMES = {"ols": "feols", "poisson": "fepois"}
 
 
-def panel(rows, connected):
-    """Draw units in 50 periods, or workers in firms, of whom a tenth move among four."""
+def periods(rng, rows):
+    """Units with 50 rows each, in 50 periods."""
+    return {"unit": rng.integers(rows // 50, size=rows), "period": rng.integers(50, size=rows)}
+
+
+def movers(rng, rows):
+    """Workers with 20 rows each, of whom a tenth move among four firms: poorly connected."""
+    unit, jobs = rng.integers(rows // 20, size=rows), rng.integers(rows // 200, size=(4, rows // 20))
+    return {"unit": unit, "firm": jobs[rng.integers(4, size=rows) * (unit % 10 == 0), unit]}
+
+
+def markets(rng, rows):
+    """Units with 10 rows each, anywhere in 1,000 markets."""
+    return {"unit": rng.integers(rows // 10, size=rows), "market": rng.integers(1000, size=rows)}
+
+
+def gravity(rng, rows):
+    """Pairs of countries in 25 years, with effects of each pair, and of each origin and destination in each year."""
+    countries = round((rows / 25) ** 0.5)
+    unit, year = np.divmod(np.arange(25 * countries**2), 25)
+    return {"unit": unit, "origin": unit // countries * 25 + year, "destination": unit % countries * 25 + year}
+
+
+def panel(shape, rows):
+    """Return a formula, and counts with two regressors."""
     rng = np.random.default_rng(0)
-    units, others = (rows // 50, 50) if connected else (rows // 20, rows // 200)
-    unit = rng.integers(units, size=rows)
-    if connected:
-        other = rng.integers(others, size=rows)
-    else:
-        jobs = rng.integers(others, size=(4, units))
-        other = jobs[rng.integers(4, size=rows) * (unit % 10 == 0), unit]
-    effects = 0.5 * rng.normal(size=units)[unit] + 0.3 * rng.normal(size=others)[other]
-    x, z = rng.normal(size=rows) + effects, rng.normal(size=rows)
+    levels = shape(rng, rows)
+    effects = sum(0.4 * rng.normal(size=codes.max() + 1)[codes] for codes in levels.values())
+    x, z = rng.normal(size=len(effects)) + effects, rng.normal(size=len(effects))
     y = rng.poisson(np.exp(0.3 * x - 0.2 * z + effects))
-    return pd.DataFrame({"y": y.astype(float), "x": x, "z": z, "unit": unit, "other": other})
+    return f"y ~ x + z | {' + '.join(levels)}", pd.DataFrame({"y": y.astype(float), "x": x, "z": z, **levels})
 
 
-def ours(name, data):
-    res = getattr(nlinfer, name)("y ~ x + z | unit + other", data).fit(cluster="unit")
+def ours(name, formula, data):
+    res = getattr(nlinfer, name)(formula, data).fit(cluster="unit")
     assert res.converged
     assert res.pvalues.notna().all()
     return res.params["x"]
 
 
-def theirs(name, data):
+def theirs(name, formula, data):
     import pyfixest
 
-    fit = {"ols": pyfixest.feols, "poisson": pyfixest.fepois}[name]
-    res = fit("y ~ x + z | unit + other", data, vcov={"CRV1": "unit"}, lean=True, copy_data=False, store_data=False)
+    fit = getattr(pyfixest, PEER_NAMES[name])
+    res = fit(formula, data, vcov={"CRV1": "unit"}, lean=True, copy_data=False, store_data=False)
     res.pvalue()
     return res.coef()["x"]
 
 
-def best(function, name, data, repeats):
+def best(repeats, function, *arguments):
     times = []
     for _ in range(repeats):
-        start = CLOCK()
-        value = function(name, data)
-        times.append(CLOCK() - start)
+        start = time.perf_counter()
+        value = function(*arguments)
+        times.append(time.perf_counter() - start)
     return min(times), value
+
+
+def peers():
+    for shape in (periods, movers, markets, gravity):
+        formula, data = panel(shape, 10**6)
+        repeats = 1 if shape is movers else 5
+        for name, peer_name in PEER_NAMES.items():
+            seconds, slope = best(5, ours, name, formula, data)
+            line = f"{shape.__name__:8}{name:8}{seconds:6.2f} s"
+            if shape is not movers or "all" in sys.argv:
+                call = f"coeftable({peer_name}({formula}, d, cluster = ~unit, nthreads = 0, notes = FALSE))[1, 1]"
+                if in_r := time_in_r("fixest", call, data, repeats):
+                    line += f", fixest {in_r[0] / seconds:5.1f}x"
+                peer, other = best(repeats, theirs, name, formula, data)
+                line += f", pyfixest {peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}"
+            print(line, flush=True)
+
+
+def peak(name, formula, data):
+    tracemalloc.start()
+    ours(name, formula, data)
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return most / data.memory_usage().sum()
+
+
+def growth():
+    for shape in (periods, movers, markets, gravity):
+        small, large = panel(shape, 10**6), panel(shape, 10**7)
+        for name in PEER_NAMES:
+            before, after = (best(3, ours, name, *case)[0] for case in (small, large))
+            print(
+                f"{shape.__name__:8}{name:8}{after:6.2f} s, {after / before:4.1f} times the time; "
+                f"peak memory {peak(name, *large):.1f} times the frame's",
+                flush=True,
+            )
 
 
 def wide(rows, levels):
@@ -70,52 +125,25 @@ def wide(rows, levels):
     return data.assign(site=pd.Categorical(site), y=rng.poisson(mean))
 
 
-def dummies(name, data):
-    return getattr(nlinfer, name)("y ~ a + b + c + d + e + site", data).fit().pvalues
+def with_dummies(data):
+    return nlinfer.poisson("y ~ a + b + c + d + e + site", data).fit().pvalues
 
 
-def glum(name, data):
+def glum(data):
     from glum import GeneralizedLinearRegressor
 
-    model = GeneralizedLinearRegressor(family=name, alpha=0, drop_first=True, robust=True)
+    model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, robust=True)
     return model.fit(data.drop(columns="y"), data.y, store_covariance_matrix=True).coef_table()
 
 
-def peak(name, data):
-    tracemalloc.start()
-    ours(name, data)
-    most = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return most / data.memory_usage().sum()
-
-
-def main(rows):
-    warnings.simplefilter("ignore")
-    for function in [ours, theirs][: 1 + (rows <= 2e6)]:
-        for name in ("ols", "poisson"):
-            function(name, panel(5000, True))
-    for connected in (True, False):
-        data = panel(rows, connected)
-        for name in ("ols", "poisson"):
-            seconds, slope = best(ours, name, data, 3 if rows <= 2e6 else 1)
-            line = f"{name:8}{'well' if connected else 'poorly':>7} connected: {seconds:6.2f} s"
-            if rows > 2e6:
-                print(f"{line}, peak memory {peak(name, data):.1f} times the frame's")
-                continue
-            fit = {"ols": "feols", "poisson": "fepois"}[name]
-            call = f"coeftable({fit}(y ~ x + z | unit + other, d, cluster = ~unit, nthreads = 0, notes = FALSE))[1, 1]"
-            if in_r := time_in_r("fixest", call, data, 2 if connected else 1):
-                line += f", fixest {in_r[0]:6.2f} s, {in_r[0] / seconds:5.1f}x"
-            if not connected and "all" not in sys.argv:
-                print(line)
-                continue
-            peer, other = best(theirs, name, data, 2 if connected else 1)
-            print(f"{line}, pyfixest {peer:6.2f} s, {peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}")
-    for levels in (60, 240) if rows <= 2e6 else ():
-        data = wide(rows, levels)
-        seconds, peer = (best(function, "poisson", data, 2)[0] for function in (dummies, glum))
-        print(f"poisson with {levels} dummies: {seconds:6.2f} s, glum {peer:6.2f} s, {peer / seconds:5.1f}x")
+def dummies():
+    for levels in (60, 250, 1000, 4000):
+        data = wide(10**6, levels)
+        seconds, peer = (best(3, function, data)[0] for function in (with_dummies, glum))
+        print(f"poisson with {levels} dummies: {seconds:6.2f} s, glum {peer / seconds:5.1f}x", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(float(sys.argv[1])) if len(sys.argv) > 1 else 1_000_000)
+    warnings.simplefilter("ignore")
+    for part in [part for part in (peers, growth, dummies) if part.__name__ in sys.argv] or [peers]:
+        part()
