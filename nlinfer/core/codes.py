@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,30 +32,36 @@ def narrow(codes: Array, size: int) -> Array:
     return codes.astype(np.min_scalar_type(-size - 1), copy=False)
 
 
-def sum_by(codes: Array, values: Array | None, size: int) -> Array:
-    """Add up the rows' `values`, or ones, in each of `size` levels.
+def summing(codes: Array, size: int) -> Callable[[Array], Array]:
+    """Return what adds up a value for each row in each of `size` levels. It serves one thread at a time.
 
     Unlike `numpy.bincount`, a sparse product lets other threads run.
     """
     from scipy import sparse
 
-    values = np.ones(len(codes)) if values is None else values
     if len(codes) < thresholds.SPARSE_SUM_ROWS:
-        return np.bincount(codes, values, size).astype(float, copy=False)
+        return lambda values: np.bincount(codes, values, size).astype(float, copy=False)
     assert 0 <= codes.min() <= codes.max() < size  # the product trusts them
-    return sparse.csc_array((values, codes, np.array([0, len(codes)], CODE)), (size, 1)) @ np.ones(1)
+    column = sparse.csc_array((np.empty(len(codes)), codes, np.array([0, len(codes)], CODE)), (size, 1))
+
+    def sums(values: Array) -> Array:
+        column.data = np.ascontiguousarray(values, float).reshape(len(codes))
+        return column @ np.ones(1)
+
+    return sums
 
 
 def tally(codes: Array, size: int) -> Array:
     """Count the rows in each of `size` levels."""
-    parts = parallel_map(lambda rows: sum_by(codes[rows], None, size), stretches(len(codes), 4 * size))
-    return sum(parts, np.zeros(size)).astype(np.intp)
+    parts = (np.bincount(codes[rows], minlength=size) for rows in stretches(len(codes), 4 * size))
+    return sum(parts, np.zeros(size, np.intp))
 
 
 def look_up(values: Array, codes: Array) -> Array:
     """Return ``values[codes]``, without a wide copy of the codes."""
     found = np.empty(len(codes), values.dtype)
-    list(parallel_map(lambda rows: np.copyto(found[rows], values.take(codes[rows])), stretches(len(codes))))
+    for rows in stretches(len(codes)):
+        found[rows] = values.take(codes[rows])
     return found
 
 
@@ -169,7 +176,8 @@ class Crossing(ABC):
 
     def totals(self, weights: Array | None) -> Array:
         """Return the sum of the rows' `weights` in each cell."""
-        first, *others = (sum_by(cells, weights, self.size) for cells in np.atleast_2d(self.cells))
+        weights = np.ones(self.cells.shape[-1]) if weights is None else weights
+        first, *others = (summing(cells, self.size)(weights) for cells in np.atleast_2d(self.cells))
         return sum(others, first)
 
     def first_totals(self, totals: Array) -> Array:
@@ -225,8 +233,7 @@ class SparseCrossing(Crossing):
         self.cells = narrow(self.cells, self.size)
 
     def sums(self, values: Array, factor: int) -> Array:
-        levels = self.columns if factor else np.arange(self.shape[0]).repeat(self.lengths)
-        return sum_by(levels, values, self.shape[factor])
+        return summing(self.columns, self.shape[1])(values) if factor else self.table(values) @ np.ones(self.shape[1])
 
     def spread(self, values: Array, factor: int) -> Array:
         return values.take(self.columns) if factor else values.repeat(self.lengths)

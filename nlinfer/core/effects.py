@@ -26,7 +26,7 @@ from nlinfer.core.codes import (
     narrow,
     one_outer,
     sparse_table,
-    sum_by,
+    summing,
     tally,
 )
 from nlinfer.core.pieces import Piece, Pieces
@@ -70,10 +70,10 @@ class Levels(NamedTuple):
         """Add up the `effects`, ``(..., levels)``, of each row's levels."""
         return _total(effects[..., span].take(codes, -1) for span, codes in zip(self.spans, self.codes, strict=True))
 
-    def sums(self, column: Array) -> list[Array]:
-        """Return a column's sums over each span."""
+    def sums(self, columns: Sequence[Array]) -> list[Array]:
+        """Return the columns' sums over each span, ``(columns, levels)``."""
         pairs = zip(self.spans, self.codes, strict=True)
-        return [sum_by(codes, column, span.stop - span.start) for span, codes in pairs]
+        return [np.array(list(map(summing(codes, span.stop - span.start), columns))) for span, codes in pairs]
 
 
 class _SparseTable(NamedTuple):
@@ -126,7 +126,7 @@ class Factors:
         )
 
     def sweep(
-        self, function: Callable[[Piece, Levels], tuple[Iterable[Array], tuple[Any, ...]]], width: int
+        self, function: Callable[[Piece, Levels], tuple[Sequence[Array], tuple[Any, ...]]], width: int
     ) -> tuple[Array, tuple[Any, ...]]:
         """Pass over the pieces, of which `function` returns `width` columns and a tuple.
 
@@ -134,15 +134,14 @@ class Factors:
         """
         sums = np.zeros((width, self.size))
 
-        def visit(piece: Piece) -> tuple[list[slice], list[list[Array]], tuple[Any, ...]]:
+        def visit(piece: Piece) -> tuple[Iterable[tuple[slice, Array]], tuple[Any, ...]]:
             levels = self.levels(piece)
             columns, rest = function(piece, levels)
-            return levels.spans, list(map(levels.sums, columns)), rest
+            return zip(levels.spans, levels.sums(columns), strict=True) if width else (), rest
 
-        def enter(spans: list[slice], parts: list[list[Array]], rest: tuple[Any, ...]) -> tuple[Any, ...]:
-            for total, own in zip(sums, parts, strict=True):
-                for span, part in zip(spans, own, strict=True):
-                    total[span] += part
+        def enter(parts: Iterable[tuple[slice, Array]], rest: tuple[Any, ...]) -> tuple[Any, ...]:
+            for span, part in parts:
+                sums[:, span] += part
             return rest
 
         return sums, add_up(itertools.starmap(enter, self.pieces.map(visit)))

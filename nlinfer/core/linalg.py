@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from nlinfer.core import Array
 _LARGE_MATRIX, _SPARSE = 2**18, 0.02
 
 #: A matrix product repays rearranging its operands only beyond this many columns.
-_FEW_COLUMNS = 5
+_FEW_COLUMNS = 7
 
 EPS = float(np.finfo(float).eps)
 #: A residual this small beside its response is the rounding of a fit that passes through the row.
@@ -88,13 +89,17 @@ def gram(x: Array, weights: Array | None = None) -> Array:
     return np.dot(scaled, x.T) if scaled.ndim == 2 else scaled @ transpose(x)
 
 
-def narrow_gram(x: Array, weights: Array | None = None) -> Array:
-    """Return the `gram` of one set of columns. For a few, a product with each in turn is several times quicker."""
+def narrow_gram(x: Array, weighted: Array | None = None) -> Array:
+    """Return the `gram` of one set of columns, given them `weighted` if they have weights.
+
+    For a few, a product for each pair is several times quicker.
+    """
+    weighted = x if weighted is None else weighted
     if len(x) > _FEW_COLUMNS:
-        return gram(x, weights)
+        return np.dot(weighted, x.T)
     matrix = np.empty((len(x), len(x)))
-    for j, column in enumerate(x):
-        matrix[j, : j + 1] = matrix[: j + 1, j] = np.dot(x[: j + 1], weigh(column, weights))
+    for j, k in itertools.combinations_with_replacement(range(len(x)), 2):
+        matrix[j, k] = matrix[k, j] = np.dot(x[j], weighted[k])
     return matrix
 
 

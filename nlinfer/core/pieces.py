@@ -50,7 +50,7 @@ def _ranges(ends: Array) -> Iterator[slice]:
 def _deal(numbers: Array, count: int) -> Array:
     """Return where each row goes if the rows are put in order of their `numbers`, which are below `count`."""
     every = stretches(len(numbers))
-    shares = np.array(list(parallel_map(lambda rows: np.bincount(numbers[rows], minlength=count), every)))
+    shares = np.array([np.bincount(numbers[rows], minlength=count) for rows in every])
     # Where a stretch's share of a piece ends: among all the rows, and in the stretch once that is sorted.
     shifts = shares.T.cumsum().reshape(count, -1).T - shares.cumsum(1)
     places = np.empty(len(numbers), CODE)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import Crossing, cross, lies_within, sum_by, tally
+from nlinfer.core.codes import Crossing, cross, lies_within, summing, tally
 from nlinfer.core.effects import Factors
 from nlinfer.core.linalg import reciprocal, weigh
 from nlinfer.core.pieces import Piece, Pieces
@@ -87,8 +87,9 @@ class _Axes(NamedTuple):
     def inflate(self, columns: Sequence[Array], weights: Array | None) -> None:
         """Multiply a piece's whitened columns, in place, by ``(I - H) ** -0.5`` for each cluster's block H."""
         root, cells = None if weights is None else np.sqrt(weights[self.rows]), self.cells.astype(np.intp, copy=False)
+        sums = summing(cells, len(self.gain))
         for column in columns:
-            shifts = self.gain * sum_by(cells, weigh(column[self.rows], root), len(self.gain))
+            shifts = self.gain * sums(weigh(column[self.rows], root))
             column[self.rows] += weigh(shifts.take(cells), root)
 
 

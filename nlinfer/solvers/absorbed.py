@@ -7,7 +7,7 @@ later steps lose no digits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -221,7 +221,7 @@ class _Newton:
             own, levels = x[:, piece.rows], self.factors.levels(piece)
             own -= levels.at_rows(fitted[:-1])
             left = self._target(piece) - level - levels.at_rows(fitted[-1])
-            return own @ weigh(left, piece.of(weights)), narrow_gram(own, piece.of(weights))
+            return own @ weigh(left, piece.of(weights)), narrow_gram(own, weigh(own, piece.of(weights)))
 
         sums, (squares,) = self.factors.sweep(centre, len(x) + 1)
         spreads, root_total = np.sqrt(squares), np.sqrt(self.pieces.count if weights is None else weights.sum())
@@ -279,12 +279,12 @@ class _Newton:
     def evaluate(self, coefficients: Array, effects: Array) -> _Point:
         """Take the sums of one pass over the rows."""
 
-        def part(piece: Piece, levels: Levels) -> tuple[Iterable[Array], tuple[Any, ...]]:
+        def part(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[Any, ...]]:
             value, scores = self._weigh(piece, self._predictor(coefficients, effects, piece, levels))
             basis = self.basis[:, piece.rows]
             weighted = weigh(basis, piece.of(self.weights))
             columns = [] if self.loss.quadratic else [*weighted, scores]
-            return columns, (value, basis @ scores, narrow_gram(basis, piece.of(self.weights)))
+            return columns, (value, basis @ scores, narrow_gram(basis, weighted))
 
         sums, rest = self.factors.sweep(part, 0 if self.loss.quadratic else len(self.basis) + 1)
         return _Point(coefficients, effects, sums, *rest)
@@ -345,13 +345,13 @@ class _Newton:
         bread = np.asarray(self.weights)
         working = np.empty(len(bread)) if observed else bread
 
-        def part(piece: Piece, levels: Levels) -> tuple[Array, tuple[()]]:
+        def part(piece: Piece, levels: Levels) -> tuple[list[Array], tuple[()]]:
             block, eta = self.block.take(piece.rows), self._predictor(point.coefficients, point.effects, piece, levels)
             information = weigh(np.ones(len(eta)), self.loss.derivatives(block, eta).information)
             bread[piece.rows] = working[piece.rows] = weigh(information, block.weights)
             if observed and (curvature := self.loss.curvature(block, eta)) is not None:
                 bread[piece.rows] = weigh(np.maximum(curvature, _LEAST_CURVATURE * information), block.weights)
-            return self.basis[:, piece.rows] * bread[piece.rows], ()
+            return list(self.basis[:, piece.rows] * bread[piece.rows]), ()
 
         sums = self.factors.sweep(part, len(self.basis))[0]
         self._project(bread)
@@ -370,7 +370,7 @@ class _Newton:
 
             def part(piece: Piece) -> Array:
                 left = self.basis[:, piece.rows] - self.factors.levels(piece).at_rows(moved)
-                return narrow_gram(left, piece.of(weights))
+                return narrow_gram(left, weigh(left, piece.of(weights)))
 
             matrix = np.sum(list(self.pieces.map(part)), 0) if reweighed else matrix - sums @ moved.T
         whitener, extra = np.zeros(self.whitener.shape), np.zeros(self.shifts.shape)

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from nlinfer.core import Array
-from nlinfer.core.codes import sum_by
-from nlinfer.core.linalg import matvec, transpose, whiten
+from nlinfer.core.codes import CODE, summing
+from nlinfer.core.linalg import whiten
 from nlinfer.core.pieces import Piece, Pieces
 from nlinfer.core.rows import Block, concatenate
 
@@ -24,19 +23,16 @@ def as_member(block: Block) -> Block:
 
 def _condense_piece(block: Block, piece: Piece) -> Block:
     x, y, codes = block.x[:, piece.rows], block.y[piece.rows], piece.own(np.asarray(block.clusters))
-    size = len(x)
+    size, sums = len(x), summing(codes, piece.size)
 
-    def sums(first: Array, second: Array) -> Array:
-        return sum_by(codes, first * second, piece.size)
-
-    matrices = np.empty((piece.size, size, size))
+    matrices = np.empty((size, size, piece.size))  # with the clusters innermost, one loop serves them all
     for i, j in itertools.combinations_with_replacement(range(size), 2):
-        matrices[:, i, j] = matrices[:, j, i] = sums(x[i], x[j])
-    whitener = whiten(matrices)
+        matrices[i, j] = matrices[j, i] = sums(x[i] * x[j])
+    whitener = np.ascontiguousarray(whiten(matrices.transpose(2, 0, 1)).transpose(1, 2, 0))
     return Block(
-        matvec(whitener, np.column_stack([sums(column, y) for column in x])).ravel(),
-        (matrices @ transpose(whitener)).swapaxes(0, 1).reshape(size, -1),
-        clusters=np.arange(piece.levels.start, piece.levels.stop).repeat(size),
+        np.einsum("jkg,kg->jg", whitener, [sums(column * y) for column in x]).ravel(),
+        np.einsum("ikg,jkg->ijg", matrices, whitener).reshape(size, -1),
+        clusters=np.tile(np.arange(piece.levels.start, piece.levels.stop, dtype=CODE), size),
     )
 
 

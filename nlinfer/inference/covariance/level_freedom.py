@@ -7,14 +7,13 @@ that it involves, and sums over all the rows that do not depend on their levels.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nlinfer.core import Array, thresholds
 from nlinfer.core.codes import stretches
 from nlinfer.core.linalg import dot, narrow_gram
-from nlinfer.core.threads import parallel_map, stop_if_interrupted
+from nlinfer.core.threads import parallel_map, serial_blas, stop_if_interrupted
 from nlinfer.inference.covariance.bell_mccaffrey import SLACK, HotellingFreedom
 from nlinfer.inference.covariance.cluster_blocks import LIGHT
 from nlinfer.inference.whitening import leverage_factor
@@ -59,7 +58,8 @@ class LevelFreedom(HotellingFreedom):
     ----------
     x : ndarray, (1 + k, n)
         Each row's entry in its own level's column, and then in the k others.
-    hat : ndarray, (n,)
+    hat, ceiling : ndarray, (n,)
+        Each row's leverage, and its `leverage_factor`.
     levels : list of slice
         The rows of each level.
     columns, others : ndarray
@@ -68,14 +68,12 @@ class LevelFreedom(HotellingFreedom):
 
     x: Array
     hat: Array
+    ceiling: Array
     levels: list[slice]
     columns: Array
     others: Array
 
-    @cached_property
-    def _ceiling(self) -> Array:
-        return leverage_factor(self.hat)
-
+    @serial_blas()
     def _variance(self, directions: Array, wanted: Array) -> Array:
         tests = directions[0, wanted]
         if tests.shape[1] > 1:
@@ -85,9 +83,10 @@ class LevelFreedom(HotellingFreedom):
 
     def _of_contrasts(self, directions: Array) -> Array:
         """Return the variance of single contrasts. The rows of levels that one leaves out enter by their bound."""
-        shared, ceiling, heavy = directions[:, self.others], self._ceiling, self.hat >= LIGHT
+        shared, ceiling, heavy = directions[:, self.others], self.ceiling, self.hat >= LIGHT
         total, across = _fourth_powers(shared, self.x[1:], ceiling), np.zeros((len(shared), *[len(self.others)] * 2))
-        slack = _fourth_powers(shared, self.x[1:, heavy], (ceiling * self.hat)[heavy])
+        chosen = np.flatnonzero(heavy)
+        slack = _fourth_powers(shared, self.x[1:, chosen], ceiling[chosen] * self.hat[chosen])
         involved = directions[:, self.columns] != 0
         involved[(slack > SLACK) | (~involved.any(1) & heavy.any())] = True
         for rows, column, marks in zip(self.levels, self.columns, np.ascontiguousarray(involved.T), strict=True):
@@ -115,7 +114,7 @@ class LevelFreedom(HotellingFreedom):
         forms[:, 0, 1:] = forms[:, 1:, 0] = own @ shared
         total, across = 0.0, np.zeros((len(self.others),) * 2)
         for rows, form in zip(self.levels, forms, strict=True):
-            x, hat, ceiling = self.x[:, rows], self.hat[rows], self._ceiling[rows]
+            x, hat, ceiling = self.x[:, rows], self.hat[rows], self.ceiling[rows]
             squares, exact = np.einsum("km,km->m", form @ x, x), hat >= LIGHT
             total += 2 * np.square(squares) @ (ceiling * ~exact)
             if exact.any():

@@ -15,6 +15,7 @@ from nlinfer.core.effects import end_to_end
 from nlinfer.core.linalg import gram, narrow_gram
 from nlinfer.core.pieces import Pieces
 from nlinfer.core.rows import Block, LocalRows
+from nlinfer.core.threads import serial_blas
 from nlinfer.inference.absorbed import AbsorbedEstimate
 from nlinfer.inference.covariance.base import Freedom, default_freedom
 from nlinfer.inference.covariance.condensed import as_member, condense
@@ -87,13 +88,14 @@ def _by_level(narrow: AbsorbedEstimate) -> tuple[Block, list[slice]]:
     return order.arrange_rows(read), end_to_end(mean.factors.counts[0].tolist())
 
 
-def _blind(estimate: WideEstimate, block: Block, hat: Array, starts: Array) -> Array | None:
-    """Return the `blind_directions` of the rows `_by_level`, whose levels have these `starts`."""
-    if not len(alone := np.flatnonzero(leverage_factor(hat) == 0)):
+def _blind(estimate: WideEstimate, x: Array, alone: Array, levels: list[slice]) -> Array | None:
+    """Return the `blind_directions`, from the positions of the rows `_by_level` that fit themselves."""
+    if not len(alone):
         return None
-    x, levels = np.zeros((estimate.problem.mean.size, len(alone))), np.searchsorted(starts, alone, "right") - 1
-    x[estimate.columns[levels], np.arange(len(alone))], x[estimate.others] = block.x[0, alone], block.x[1:, alone]
-    return gram(x[None])
+    wide = np.zeros((estimate.problem.mean.size, len(alone)))
+    own = estimate.columns[np.searchsorted([rows.stop for rows in levels], alone, "right")]
+    wide[own, np.arange(len(alone))], wide[estimate.others] = x[0, alone], x[1:, alone]
+    return gram(wide[None])
 
 
 @dataclass(frozen=True)
@@ -122,17 +124,23 @@ class AroundFactor(Delegating):
     def _of_rows(self, estimate: WideEstimate) -> Meat:
         columns, others, correction = estimate.columns, estimate.others, self.inner.correction
         block, levels = _by_level(estimate.narrow)
-        x, hat, starts = block.x, leverage(block), np.array([rows.start for rows in levels])
+        hat = leverage(block)
         inflation = leverage_factor(hat)
-        squares = np.square(block.y) * (inflation ** (2 * correction.power) if correction.power else inflation > 0)
+
+        def of_level(rows: slice) -> Array:
+            factor = inflation[rows] ** correction.power if correction.power else inflation[rows] > 0
+            return narrow_gram(block.x[:, rows] * (block.y[rows] * factor))
+
+        with serial_blas():
+            parts = np.array(list(map(of_level, levels)))
+        matrix = estimate.widen(parts[:, 1:, 1:].sum(0))
+        matrix[0, columns, columns] = parts[:, 0, 0]
+        matrix[0, others[:, None], columns] = matrix[0, columns, others[:, None]] = parts[:, 0, 1:].T
         if correction.counts_parameters:
-            squares *= estimate.nobs / np.maximum(estimate.nobs - estimate.rank, 1)
-        matrix = estimate.widen(narrow_gram(x[1:], squares))
-        squares *= x[0]
-        own, *beside = (np.add.reduceat(squares * column, starts) for column in x)
-        matrix[0, columns, columns] = own
-        matrix[0, others[:, None], columns] = matrix[0, columns, others[:, None]] = beside
+            matrix *= estimate.nobs / np.maximum(estimate.nobs - estimate.rank, 1)
         freedom: Freedom = default_freedom(estimate)
         if correction.bell_mccaffrey:
-            freedom = LevelFreedom(x, hat, levels, columns, others)
-        return Meat(matrix, np.zeros(()), _blind(estimate, block, hat, starts), freedom, "")
+            freedom = LevelFreedom(block.x, hat, inflation, levels, columns, others)
+        return Meat(
+            matrix, np.zeros(()), _blind(estimate, block.x, np.flatnonzero(inflation == 0), levels), freedom, ""
+        )
