@@ -539,3 +539,5 @@ def test_a_table_shows_clusters_and_effects(data):
     lines = [line.split() for line in nlinfer.table([first, second]).as_text().splitlines()]
     assert ["No.", "Clusters", "40", "40", "by", "10"] in lines
     assert ["Absorbed:", "year", "no", "yes"] in lines
+    swapped = nlinfer.table([nlinfer.ols(f"y ~ x | {term}", data).fit() for term in ("kind:year", "year:kind")])
+    assert ["Absorbed:", "kind:year", "yes", "yes"] in [line.split() for line in swapped.as_text().splitlines()]

@@ -36,7 +36,8 @@ def panel_rows(fits: Sequence[Tabulated]) -> list[list[str]]:
     absorbed = [{term.key: term.label for term in own} for own in terms]
     clusters = [_clusters(fit) for fit in fits]
     rows = [["No. Clusters", *clusters]] if any(clusters) else []
-    for key, label in {key: label for own in absorbed for key, label in own.items()}.items():
+    for key in dict.fromkeys(key for own in absorbed for key in own):
+        label = next(own[key] for own in absorbed if key in own)
         rows.append([f"Absorbed: {label}", *("yes" if key in own else "no" for own in absorbed)])
     return rows
 

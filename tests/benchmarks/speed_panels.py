@@ -80,6 +80,14 @@ def best(repeats, function, *arguments):
     return min(times), value
 
 
+def against_pyfixest(seconds, slope, repeats, *case):
+    try:
+        peer, other = best(repeats, theirs, *case)
+    except ValueError as failure:
+        return f"fails: {failure}"
+    return f"{peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}"
+
+
 def peers():
     for shape in (periods, movers, markets, gravity):
         formula, data = panel(shape, 10**6)
@@ -91,8 +99,7 @@ def peers():
                 call = f"coeftable({peer_name}({formula}, d, cluster = ~unit, nthreads = 0, notes = FALSE))[1, 1]"
                 if in_r := time_in_r("fixest", call, data, repeats):
                     line += f", fixest {in_r[0] / seconds:5.1f}x"
-                peer, other = best(repeats, theirs, name, formula, data)
-                line += f", pyfixest {peer / seconds:5.1f}x; slopes differ by {abs(slope - other):.0e}"
+                line += f", pyfixest {against_pyfixest(seconds, slope, repeats, name, formula, data)}"
             print(line, flush=True)
 
 
