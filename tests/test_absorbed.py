@@ -1,57 +1,24 @@
-"""Absorbed effects against fits with dummies, and clusters in several ways and by time against their formulas."""
+"""Absorbed effects against fits with dummies."""
 
 import pickle
-import tracemalloc
 import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from panels import MODELS, SLOPES, both, firms_by_years
 from scipy import special
-from threadpoolctl import threadpool_limits
 
 import nlinfer
 from nlinfer.core import thresholds
 from nlinfer.errors import DataError, DataWarning, EstimationWarning, FormulaError, InputError
 
-SLOPES = ["x", "z"]
-
 
 @pytest.fixture(scope="module")
 def data():
-    rng = np.random.default_rng(1)
-    frame = pd.DataFrame({"firm": np.arange(40).repeat(10), "year": np.tile(np.arange(2000, 2010), 40)})
-    frame = frame.sample(frac=0.85, random_state=0)
-    n, effect = len(frame), rng.normal(size=40)[frame.firm] / 2 + rng.normal(size=10)[frame.year - 2000] / 3
-    frame = frame.assign(x=rng.normal(size=n) + effect, z=rng.normal(size=n), w=rng.uniform(0.5, 2, n))
-    eta = 1 + 0.3 * frame.x - 0.2 * frame.z + effect
-    return frame.assign(
-        y=eta + rng.normal(size=n),
-        count=rng.poisson(frame.w * np.exp(eta)),
-        hits=rng.binomial(60, special.expit(eta - 1)),
-        trials=60,
-        kind=rng.choice(list("abc"), n),
-        region=frame.firm % 4,
-    )
-
-
-def both(name, left, terms, data, **options):
-    """The model with `terms` absorbed, and with their dummies."""
-    cells = {f"f{k}": data.groupby(term.split(":")).ngroup() for k, term in enumerate(terms.split(" + "))}
-    dummies = left + "".join(f" + C({name})" for name in cells)
-    model = getattr(nlinfer, name)
-    return model(f"{left} | {terms}", data, **options), model(dummies, data.assign(**cells), **options)
-
-
-MODELS = [
-    ("ols", "y", {"weights": "w"}),
-    ("poisson", "count", {"exposure": "w"}),
-    ("logit", "hits", {"trials": "trials"}),
-    ("ols_sqrt", "y", {"bound": 30}),
-]
+    return firms_by_years()
 
 
 @pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
@@ -123,174 +90,12 @@ def test_a_small_panel_has_the_exact_cr2(data):
     assert_allclose(ours.to_frame(), theirs.to_frame().loc[SLOPES], rtol=1e-6)
 
 
-def test_dummies_clustered_by_their_factor_are_the_standard_panel(data):
-    ours, theirs = (model.fit(cluster="firm") for model in both("ols", "y ~ x + z", "firm", data))
-    assert_allclose(ours.to_frame(), theirs.to_frame().loc[SLOPES], rtol=1e-6)
-    text = str(theirs.summary())
-    assert "Merge" not in text
-    assert "39 coefficients of C(f0)" in text
-    assert text.count("NaN") < 10
-
-
-@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
-@pytest.mark.parametrize("right", ["x + C(firm)", "kind + C(firm, Treatment(3)) + x * z + C(year)", "0 + C(firm) + x"])
-@pytest.mark.parametrize(("name", "response", "options"), MODELS[:2])
-def test_a_wide_factor_has_one_answer_by_either_route(data, monkeypatch, name, response, options, right):
-    rng = np.random.default_rng(0)
-    # Ten large firms, so that some rows have little leverage, and a firm with one row.
-    large = data[data.firm < 10].sample(2500, replace=True, random_state=0).assign(z=rng.normal(size=2500))
-    model = getattr(nlinfer, name)(
-        f"{response} ~ {right}", pd.concat([data, large, data[:1].assign(firm=99)]), **options
-    )
-    monkeypatch.setattr(thresholds, "EXACT_DF_ROWS", 0)
-    monkeypatch.setattr(thresholds, "EXACT_DF_COST", np.inf)
-    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", np.inf)
-    usual = model.fit()
-    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", 0)
-    quick = model.fit()
-    assert hasattr(quick.estimate, "narrow")
-    assert not hasattr(usual.estimate, "narrow")
-    assert_allclose(quick.history.iloc[-1], usual.history.iloc[-1], atol=1e-5)
-    kinds = [{"cov_type": "HC1"}, {"cov_type": "CR1", "cluster": "region"}, {"cluster": "firm"}, {"cluster": "year"}]
-    for errors in [{}, *kinds]:
-        ours, theirs = (res.get_robustcov_results(**errors) for res in (quick, usual))
-        assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().iloc[:, :2], rtol=1e-6, atol=1e-9)
-        assert_allclose(ours.df_inference, theirs.df_inference, rtol=5e-3)
-        assert_allclose(ours.lr_test("x = 0.3").pvalue, theirs.lr_test("x = 0.3").pvalue, rtol=1e-3)
-
-
-@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
-@pytest.mark.parametrize("idle", [[], [3, 17], [0, 5]])
-@pytest.mark.parametrize(("name", "response", "options"), MODELS[1:3])
-def test_a_wide_factor_may_have_levels_without_events(data, monkeypatch, name, response, options, idle):
-    large = data[data.firm < 4].sample(600, replace=True, random_state=0)
-    rows = pd.concat([data, large], ignore_index=True)
-    rows.loc[rows.firm.isin(idle), ["count", "hits"]] = 0
-    rows.loc[rows.firm.isin(idle[1:]), "hits"] = 60
-    model = getattr(nlinfer, name)(f"{response} ~ x + C(firm) + kind", rows, **options)
-    monkeypatch.setattr(thresholds, "EXACT_DF_COST", np.inf)
-    monkeypatch.setattr(thresholds, "EXACT_DF_ROWS", 0)
-    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", np.inf)
-    usual = model.fit()
-    monkeypatch.setattr(thresholds, "WIDE_ENTRIES", 0)
-    quick = model.fit()
-    assert hasattr(quick.estimate, "narrow")
-    assert_allclose([quick.llf, quick.df_resid, quick.rsquared], [usual.llf, usual.df_resid, usual.rsquared])
-    assert_allclose(quick.predict(rows), usual.predict(rows), rtol=1e-6)
-    assert_allclose(*(res.get_margeff().margeff_se["x"] for res in (quick, usual)), rtol=1e-5)
-    for errors in [{}, {"cov_type": "HC1"}, {"cov_type": "CR1", "cluster": "firm"}, {"cluster": "year"}]:
-        ours, theirs = (res.get_robustcov_results(**errors) for res in (quick, usual))
-        assert_allclose(ours.to_frame().iloc[:, :2], theirs.to_frame().iloc[:, :2], rtol=1e-5, atol=1e-7)
-        assert_allclose(ours.df_inference, theirs.df_inference, rtol=5e-3)
-        for hypothesis in ("x, kind", "C(firm)[T.8] = C(firm)[T.1], C(firm)[T.9] = C(firm)[T.2]", "C(firm)"):
-            mine, other = (res.wald_test(hypothesis) for res in (ours, theirs))
-            assert_allclose([mine.statistic, mine.df_denom], [other.statistic, other.df_denom], rtol=0.02)
-        assert_allclose(ours.lr_test("x = 0.3").pvalue, theirs.lr_test("x = 0.3").pvalue, rtol=1e-3)
-
-
-def test_a_count_panel_with_dummies_lists_its_slopes_first(data):
-    idle = data.assign(count=data["count"] * (data.firm > 5))
-    with pytest.warns(EstimationWarning, match="Some levels of C\\(firm\\) have no events") as caught:
-        res = nlinfer.poisson("count ~ x + C(firm)", idle).fit(cluster="firm")
-    text = str(res.summary())
-    assert len(caught) == 1
-    assert "Merge" not in text
-    assert "Not listed: the intercept and 39 coefficients of C(firm)" in text
-    draws = res.bootstrap(40)
-    assert draws.failed == 0
-    assert draws.bse.dropna().index.tolist() == ["x"]
-
-
 def test_effects_add_up_to_the_fit(data):
     res = nlinfer.ols("y ~ x | firm + region:year", data).fit()
     firm, cell = res.absorbed_effects.values()
     total = firm[data.firm].to_numpy() + cell[list(zip(data.region, data.year, strict=True))].to_numpy()
     assert_allclose(res.params.x * data.x + total, res.fittedvalues)
     assert_allclose(cell.xs(2000, level="year"), 0, atol=1e-12)  # the regions are disconnected sets
-
-
-@pytest.mark.parametrize("routes", [{"DENSE_CELLS": 0}, {"DENSE_LEVELS": 0}, {"DENSE_CELLS": 0, "DENSE_LEVELS": 0}])
-def test_every_route_order_and_unit_gives_one_answer(data, monkeypatch, routes):
-    formula = "count ~ x + z | firm + year + kind"
-    expected = nlinfer.poisson(formula, data).fit(cluster="region")
-    for name, value in {**routes, "BLOCK_ROWS": (32, 64), "BLOCK_ENTRIES": 64, "PROPOSAL_ROWS": 3}.items():
-        monkeypatch.setattr(thresholds, name, value)
-    other = data[::-1].assign(x=data.x * 1e-6 + 1, count=data["count"] * 1e9, firm=data.firm.astype(str))
-    found = nlinfer.poisson(formula, other).fit(cluster="region")
-    assert_allclose(found.tvalues, expected.tvalues, rtol=1e-6)
-    assert found.df_resid == expected.df_resid
-
-
-@pytest.fixture(scope="module")
-def movers():
-    """Shuffled workers, of whom only the last move among firms. One has many rows, and some have no events."""
-    rng = np.random.default_rng(2)
-    worker = np.where(rng.random(1500) < 0.2, 70, rng.integers(150, size=1500))
-    firm = rng.integers(12, size=(3, 150))[rng.integers(3, size=1500) * (worker > 60), worker]
-    effect = rng.normal(size=150)[worker] + rng.normal(size=12)[firm] / 3
-    frame = pd.DataFrame({"worker": worker * 10**12, "firm": firm, "year": rng.integers(4, size=1500)})
-    frame = frame.assign(x=rng.normal(size=1500) + effect, w=rng.uniform(0.5, 2, 1500), town=worker % 7)
-    return frame.assign(count=rng.poisson(np.exp(0.3 * frame.x + effect - 1)), team=worker // 4)
-
-
-@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
-@pytest.mark.parametrize("cluster", [None, "worker", "firm", "town", "team", ["worker", "year"]])
-@pytest.mark.parametrize("terms", ["worker + firm", "year + firm + worker"])
-@pytest.mark.parametrize("name", ["ols", "poisson"])
-def test_pieces_change_no_answer(movers, monkeypatch, name, terms, cluster):
-    monkeypatch.setattr(thresholds, "EXACT_LEVERAGE_ENTRIES", 0)
-    absorbed, dummies = both(name, "count ~ x", terms, movers, weights="w")
-    whole, exact = absorbed.fit(cluster=cluster), dummies.fit(cluster=cluster)
-    assert_allclose(whole.params, exact.params[["x"]], rtol=1e-6)
-    # Several ways are made positive in more directions when there are dummies, which raises their errors.
-    assert_allclose(whole.bse, exact.bse[["x"]], rtol=0.15 if isinstance(cluster, list) else 0.06)
-    monkeypatch.setattr(thresholds, "PIECE_ROWS", 90)
-    monkeypatch.setattr(thresholds, "SPARSE_SUM_ROWS", 50)
-    monkeypatch.setattr(thresholds, "BLOCK_ROWS", (200, 200))
-    for rows, cells in [(movers, 4), (movers.sort_values("worker"), 0)]:
-        monkeypatch.setattr(thresholds, "DENSE_CELLS", cells)
-        pieces = getattr(nlinfer, name)(f"count ~ x | {terms}", rows, weights="w").fit(cluster=cluster)
-        assert len(pieces.estimate.mean.factors.pieces.pieces) > 5
-        assert_allclose(pieces.to_frame(), whole.to_frame(), rtol=1e-6)
-        assert_allclose(pieces.df_inference, whole.df_inference, rtol=1e-6)
-        assert_allclose(pieces.resid.sort_index(), whole.resid, atol=1e-7)
-
-
-def test_the_wild_bootstrap_pairs_rows_with_their_own_draws(movers, monkeypatch):
-    monkeypatch.setattr(thresholds, "EXACT_LEVERAGE_ENTRIES", 0)
-    model = nlinfer.poisson("count ~ x | worker + firm", movers)
-    whole = model.fit(cluster="town").bootstrap(20, kind="wild").params
-    monkeypatch.setattr(thresholds, "PIECE_ROWS", 90)
-    assert_allclose(model.fit(cluster="town").bootstrap(20, kind="wild").params, whole, rtol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["ols", "poisson"])
-def test_a_large_panel_needs_under_three_times_its_frame(monkeypatch, name):
-    monkeypatch.setattr(thresholds, "PIECE_ROWS", 2**12)
-    monkeypatch.setattr(thresholds, "BLOCK_ROWS", (2**12, 2**12))
-    rng, rows = np.random.default_rng(0), 400_000
-    unit, year, x = rng.integers(rows // 40, size=rows), rng.integers(30, size=rows), rng.normal(size=rows)
-    frame = pd.DataFrame({"unit": 7 * unit, "year": year, "x": x, "y": rng.poisson(np.exp(x / 3) * (unit > 9))})
-    getattr(nlinfer, name)("y ~ x | unit + year", frame[:50_000]).fit(cluster="unit")  # imports are not the fit's
-    tracemalloc.start()
-    with threadpool_limits(2):
-        getattr(nlinfer, name)("y ~ x | unit + year", frame).fit(cluster="unit")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 3 * frame.memory_usage().sum()
-
-
-def test_a_chain_of_firms_is_solved_exactly():
-    rng, worker = np.random.default_rng(0), np.arange(3000).repeat(4)
-    firm = worker + np.tile([0, 0, 1, 1], 3000)
-    x, noise = rng.normal(size=(2, len(worker)))
-    chain = pd.DataFrame({"worker": worker, "firm": firm, "x": x + firm, "y": x + noise + 2.0 * firm})
-    res = nlinfer.ols("y ~ x | worker + firm", chain).fit()
-    # In a tree of levels, the effects fit each cell's mean.
-    within = chain[["x", "y"]] - chain.groupby(["worker", "firm"])[["x", "y"]].transform("mean")
-    assert res.converged
-    assert res.df_resid == 5999
-    assert_allclose(res.params.x, within.x @ within.y / (within.x @ within.x), rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["ols", "poisson"])
@@ -460,77 +265,6 @@ def test_a_saturated_fit_converges(data):
 
 def test_or_still_works_in_a_call(data):
     assert len(nlinfer.ols("y ~ I((x > 1) | (z > 1))", data).fit().params) == 2
-
-
-def test_two_ways_equal_statsmodels(data):
-    groups = data[["firm", "year"]].to_numpy()
-    theirs = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    ours = nlinfer.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    assert_allclose(ours.cov_params(), theirs.cov_params())
-    assert (ours.df_inference == 9).all()
-
-
-@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
-@pytest.mark.parametrize("cov_type", [None, "CR0"])
-def test_two_ways_are_the_same_with_their_own_dummies(data, cov_type):
-    ours, theirs = (
-        model.fit(cov_type=cov_type, cluster=["firm", "year"])
-        for model in both("ols", "y ~ x + z", "firm + year", data)
-    )
-    assert_allclose(ours.bse, theirs.bse[SLOPES], rtol=1e-6)
-    assert_allclose(ours.df_inference, theirs.df_inference[SLOPES], rtol=0.05)
-
-
-def test_nested_ways_are_the_coarser_one(data):
-    model = nlinfer.quantreg("y ~ x", data)
-    assert_allclose(
-        model.fit(cov_type="CR0", cluster=["firm", "region"]).bse,
-        model.fit("interior-point", "CR0", cluster="region").bse,
-    )
-    joint = nlinfer.quantreg("y ~ x", data, q=[0.3, 0.7]).fit(cluster=["firm", "year"])
-    assert (joint.bse > 0).all(axis=None)
-
-
-def test_several_ways_are_positive_semidefinite():
-    board = pd.DataFrame({"a": np.arange(16) // 4, "b": np.arange(16) % 4, "x": np.sin(np.arange(16))})
-    model = nlinfer.ols("y ~ x", board.assign(y=(-1) ** (board.a + board.b)))
-    assert np.linalg.eigvalsh(model.fit(cov_type="CR0", cluster=["a", "b"]).cov_params()).min() > -1e-15
-    assert (model.fit(cluster=["a", "b"]).bse >= 0.999 * model.fit().bse).all()
-
-
-def test_driscoll_kraay_equals_statsmodels(data):
-    settings = {"maxlags": 2, "use_correction": False}
-    theirs = smf.ols("y ~ x", data).fit(cov_type="hac-groupsum", cov_kwds={"time": data.year.values - 2000, **settings})
-    for time in ("year", 5 * data.year, pd.to_datetime(data.year.astype(str), format="%Y"), data.year / 12):
-        ours = nlinfer.ols("y ~ x", data).fit(cov_type="HAC", cov_kwds={"time": time, **settings})
-        assert_allclose(ours.bse, theirs.bse)
-
-
-def test_lags_of_one_series_follow_its_times(data):
-    series = data.assign(t=np.arange(len(data)))
-    for settings in ({}, {"maxlags": 3}):
-        shuffled = nlinfer.ols("y ~ x", series.sort_values("z")).fit(cov_type="HAC", cov_kwds={"time": "t", **settings})
-        assert_allclose(shuffled.bse, nlinfer.ols("y ~ x", series).fit(cov_type="HAC", cov_kwds=settings).bse)
-    gappy = series[series.z < 0.5]
-    res = nlinfer.ols("y ~ x", gappy).fit(cov_type="HAC", cov_kwds={"time": "t", "maxlags": 3})
-    influence = np.linalg.pinv(res.model.exog) * res.resid.to_numpy()
-    weights = np.maximum(1 - np.abs(np.subtract.outer(*[gappy.t.to_numpy()] * 2)) / 4, 0)
-    assert_allclose(res.cov_params(), influence @ weights @ influence.T)
-
-
-@pytest.mark.filterwarnings("ignore::nlinfer.errors.EstimationWarning")
-def test_a_periods_own_dummy_has_no_driscoll_kraay_error(data):
-    settings = {"cov_type": "HAC", "cov_kwds": {"time": "year", "maxlags": 1}}
-    ours, theirs = (model.fit(**settings) for model in both("ols", "y ~ x", "year", data))
-    assert_allclose(theirs.bse.dropna(), ours.bse)
-
-
-def test_dask_gives_the_same_dependence(data):
-    frame = pytest.importorskip("dask.dataframe").from_pandas(data, 3)
-    for errors in ({"cluster": ["firm", "year"]}, {"cov_type": "HAC", "cov_kwds": {"time": "year"}}):
-        assert_allclose(*(nlinfer.ols("y ~ x", rows).fit(**errors).bse for rows in (frame, data)))
-    with pytest.raises(InputError, match="compute"):
-        nlinfer.ols("y ~ x | firm", frame)
 
 
 def test_a_table_shows_clusters_and_effects(data):

@@ -1,10 +1,9 @@
-"""Integer codes of levels, and the cells in which the levels of two factors meet."""
+"""Integer codes of levels: numbering them, summing by them, and how those of two factors are related."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,6 +24,11 @@ def stretches(count: int, length: int = 0) -> list[slice]:
     """Split `count` rows into stretches that stay in cache, or that have at least `length` rows."""
     length = max(length, thresholds.PIECE_ROWS)
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]
+
+
+def end_to_end(sizes: Sequence[int]) -> list[slice]:
+    """Return where each of several stretches lies, if they have these `sizes`."""
+    return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
 
 def narrow(codes: Array, size: int) -> Array:
@@ -120,14 +124,15 @@ def number_keys(keys: Array, size: int) -> tuple[Array, Array]:
     return codes, ordered[first]
 
 
-def _pair_keys(first: Array, second: Array, size: int) -> Array:
+def pair_keys(first: Array, second: Array, size: int) -> Array:
+    """Return one integer for each row's pair of levels, where the second factor has `size`."""
     keys = np.multiply(first, size, dtype=np.intp)
     return keys + second if second.ndim > 1 else np.add(keys, second, out=keys)
 
 
 def number_pairs(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
     """Return codes from zero for the pairs of levels that occur, and each pair's level in either factor."""
-    keys = _pair_keys(first, second, shape[1])
+    keys = pair_keys(first, second, shape[1])
     codes, distinct = number_keys(keys.ravel(), shape[0] * shape[1])
     firsts = distinct // shape[1]
     distinct -= firsts * shape[1]
@@ -159,101 +164,3 @@ def connected_sets(first: Array, second: Array, shape: tuple[int, int]) -> Array
         count = max(_GROWTH * count, thresholds.PROPOSAL_ROWS, 2 * shape[1])
         sets = _linked(sets, first[:count], shape[0], second[:count])
     return sets
-
-
-class Crossing(ABC):
-    """The cells in which the levels of two factors meet, in order of the first factor.
-
-    Attributes
-    ----------
-    cells : ndarray, (n,) or (q, n)
-        Each row's cell, of `size`. If the second factor is q factors end to end, a row lies in q cells.
-    """
-
-    cells: Array
-    shape: tuple[int, int]
-    size: int
-
-    def totals(self, weights: Array | None) -> Array:
-        """Return the sum of the rows' `weights` in each cell."""
-        weights = np.ones(self.cells.shape[-1]) if weights is None else weights
-        first, *others = (summing(cells, self.size)(weights) for cells in np.atleast_2d(self.cells))
-        return sum(others, first)
-
-    def first_totals(self, totals: Array) -> Array:
-        """Return the weight of each level of the first factor from the cells' `totals`, counting each row once."""
-        return self.sums(totals, 0) / len(np.atleast_2d(self.cells))
-
-    @abstractmethod
-    def sums(self, values: Array, factor: int) -> Array:
-        """Add up a value for each cell within each level of the first factor, 0, or of the second, 1."""
-
-    @abstractmethod
-    def spread(self, values: Array, factor: int) -> Array:
-        """Give each cell the value of its level in the first factor, 0, or in the second, 1."""
-
-    @abstractmethod
-    def table(self, values: Array) -> Any:
-        """Return a value for each cell as a matrix."""
-
-
-class DenseCrossing(Crossing):
-    """Has a cell for every pair of levels, met or not."""
-
-    def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
-        self.shape, self.size = shape, shape[0] * shape[1]
-        self.cells = _pair_keys(first, second, shape[1])
-
-    def sums(self, values: Array, factor: int) -> Array:
-        matrix = self.table(values)
-        return np.ones(self.shape[0]) @ matrix if factor else matrix @ np.ones(self.shape[1])
-
-    def spread(self, values: Array, factor: int) -> Array:
-        return np.tile(values, self.shape[0]) if factor else values.repeat(self.shape[1])
-
-    def table(self, values: Array) -> Array:
-        return values.reshape(self.shape)
-
-
-class SparseCrossing(Crossing):
-    """Has only the cells that hold rows.
-
-    Attributes
-    ----------
-    lengths : ndarray
-        The number of cells in each level of the first factor.
-    columns : ndarray, (size,)
-        Each cell's level in the second.
-    """
-
-    def __init__(self, first: Array, second: Array, shape: tuple[int, int]) -> None:
-        self.cells, rows, columns = number_pairs(first, second, shape)
-        self.lengths, self.columns = np.bincount(rows, minlength=shape[0]), columns
-        self.shape, self.size = shape, len(columns)
-        self.cells = narrow(self.cells, self.size)
-
-    def sums(self, values: Array, factor: int) -> Array:
-        return summing(self.columns, self.shape[1])(values) if factor else self.table(values) @ np.ones(self.shape[1])
-
-    def spread(self, values: Array, factor: int) -> Array:
-        return values.take(self.columns) if factor else values.repeat(self.lengths)
-
-    def table(self, values: Array) -> Any:
-        return sparse_table(values, self.columns, self.lengths, self.shape)
-
-
-def sparse_table(values: Array, columns: Array, lengths: Array, shape: tuple[int, int]) -> Any:
-    """Return a matrix whose rows have these `lengths`, without copying its `values` or their `columns`."""
-    from scipy import sparse
-
-    return sparse.csr_array((values, columns, np.r_[0, lengths.cumsum()].astype(CODE)), shape)
-
-
-def is_dense(shape: tuple[int, int], rows: int) -> bool:
-    """Whether this many rows fill enough of a table for it to have every cell."""
-    return shape[0] * shape[1] <= thresholds.DENSE_CELLS * rows
-
-
-def cross(first: Array, second: Array, shape: tuple[int, int]) -> Crossing:
-    """Return the crossing of two factors."""
-    return (DenseCrossing if is_dense(shape, len(first)) else SparseCrossing)(first, second, shape)

@@ -15,20 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import (
-    Crossing,
-    DenseCrossing,
-    SparseCrossing,
-    connected_sets,
-    cross,
-    is_dense,
-    lies_within,
-    narrow,
-    one_outer,
-    sparse_table,
-    summing,
-    tally,
-)
+from nlinfer.core.codes import connected_sets, end_to_end, lies_within, narrow, one_outer, summing, tally
+from nlinfer.core.crossings import Crossing, DenseCrossing, SparseCrossing, cross, is_dense, sparse_table
 from nlinfer.core.pieces import Piece, Pieces
 from nlinfer.core.rows import Block, add_up
 
@@ -43,11 +31,6 @@ _PEELINGS = 20
 def level_key(position: int) -> str:
     """Name the codes of an absorbed term among a block's extras."""
     return f"level {position}"
-
-
-def end_to_end(sizes: Sequence[int]) -> list[slice]:
-    """Return where each of several stretches lies, if they have these `sizes`."""
-    return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
 
 def _total(parts: Iterable[Array]) -> Array:

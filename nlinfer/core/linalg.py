@@ -8,10 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from nlinfer.core import Array
-
-#: A matrix with this many entries, of which under this fraction are not zero, is multiplied faster as a sparse one.
-_LARGE_MATRIX, _SPARSE = 2**18, 0.02
+from nlinfer.core import Array, thresholds
 
 #: A matrix product repays rearranging its operands only beyond this many columns.
 _FEW_COLUMNS = 7
@@ -118,7 +115,7 @@ def lower_product(lower: Array, x: Array) -> Array:
 def sparse_product(a: Array, b: Array) -> Array:
     """Return ``a @ b``, skipping the zeros of `a` if it is one large matrix with little else."""
     single = a.size == math.prod(a.shape[-2:]) and b.size == math.prod(b.shape[-2:])
-    if not single or a.size < _LARGE_MATRIX or np.count_nonzero(a) > _SPARSE * a.size:
+    if not single or a.size < thresholds.SPARSE_ENTRIES or np.count_nonzero(a) > thresholds.SPARSE_FRACTION * a.size:
         return a @ b
     from scipy import sparse
 

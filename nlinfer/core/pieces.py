@@ -7,7 +7,6 @@ sorted, which would cost more for each row the more there are.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
@@ -15,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.codes import CODE, look_up, narrow, stretches
+from nlinfer.core.codes import CODE, end_to_end, look_up, narrow, stretches
 from nlinfer.core.rows import Block
 from nlinfer.core.threads import parallel_map
 
@@ -43,8 +42,8 @@ class Piece(NamedTuple):
         return None if values is None else values[self.rows]
 
 
-def _ranges(ends: Array) -> Iterator[slice]:
-    return itertools.starmap(slice, itertools.pairwise([0, *ends.tolist()]))
+def _ranges(ends: Array) -> list[slice]:
+    return end_to_end(np.diff(ends, prepend=0).tolist())
 
 
 def _deal(numbers: Array, count: int) -> Array:

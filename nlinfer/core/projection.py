@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.effects import Factors, end_to_end
+from nlinfer.core.codes import end_to_end
+from nlinfer.core.effects import Factors
 from nlinfer.core.linalg import reciprocal
 from nlinfer.core.pieces import Piece
 from nlinfer.core.rows import add_up

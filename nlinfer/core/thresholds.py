@@ -1,7 +1,7 @@
 """The sizes at which the work takes another route.
 
 They trade time against memory, and never change an answer. They are read as ``thresholds.NAME`` when they are
-needed, so that tests/test_routes.py can shrink them and send small data down every route.
+needed, so that the tests can shrink them and send small data down every route.
 """
 
 #: A block holds about this many numbers of the design: a few megabytes, which stay in cache.
@@ -62,6 +62,8 @@ EXACT_RANK_LEVELS = 2000
 EXACT_LEVERAGE_ENTRIES = 2**18
 #: A factor with this many dummies, in a design with this many entries, is absorbed while the model is fitted.
 WIDE_LEVELS, WIDE_ENTRIES = 16, 2**18
+#: A matrix with this many entries, of which under this fraction are not zero, is multiplied as a sparse one.
+SPARSE_ENTRIES, SPARSE_FRACTION = 2**18, 0.02
 
 #: With random effects: the most rows in one stack of groups, and the most rows times nodes evaluated at once.
 STACK_ROWS = 2**15

@@ -20,7 +20,8 @@ from nlinfer.core.projection import Projection
 from nlinfer.core.rows import Block, LocalRows
 from nlinfer.errors import InputError
 from nlinfer.inference.estimate import Estimate
-from nlinfer.solvers.absorbed import PROJECTED, EffectsFit, fit_effects
+from nlinfer.solvers.absorbed import PROJECTED, fit_effects
+from nlinfer.solvers.effects_fit import EffectsFit
 from nlinfer.solvers.set_aside import Limits
 
 #: A predictor this far from the others stands for an infinite one in an average: its mean is within 1e-13 of the limit.

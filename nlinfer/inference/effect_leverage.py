@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import Crossing, cross, lies_within, summing, tally
+from nlinfer.core.codes import lies_within, summing, tally
+from nlinfer.core.crossings import Crossing, cross
 from nlinfer.core.effects import Factors
 from nlinfer.core.linalg import reciprocal, weigh
 from nlinfer.core.pieces import Piece, Pieces

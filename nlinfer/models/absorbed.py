@@ -33,7 +33,8 @@ from nlinfer.results.absorbed import AbsorbedResults, absorbed_terms
 from nlinfer.results.options import CovarianceOptions
 from nlinfer.samples.sample import Sample
 from nlinfer.samples.specification import Formula, Specification
-from nlinfer.solvers.absorbed import EffectsFit, Predictor, fit_effects
+from nlinfer.solvers.absorbed import fit_effects
+from nlinfer.solvers.effects_fit import EffectsFit, Start
 from nlinfer.solvers.methods import SolverOptions
 from nlinfer.solvers.set_aside import Informative, fit_informative
 
@@ -116,14 +117,14 @@ class _Fitter:
     learned: Learned | None = None
 
     def once(
-        self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None, hold: bool = False
+        self, loss: Loss, rows: LocalRows, factors: Factors, start: Start | None, hold: bool = False
     ) -> EffectsFit:
         vars(self).pop("mean", None)  # which holds a value for each row
         fit = fit_effects(loss, rows, factors, start, self.options.maxiter, self.options.tol, self.observed, hold)
         self.mean = Concentrated(self.size, intercept=True, fit=fit, factors=factors, loss=loss, rows=rows)
         return fit
 
-    def __call__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None) -> EffectsFit:
+    def __call__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Start | None) -> EffectsFit:
         rule, state = self.nuisance, None
         if rule is None:
             return self.once(loss, rows, factors, start)

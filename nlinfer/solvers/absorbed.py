@@ -7,15 +7,14 @@ later steps lose no digits.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import Factors, Levels, at_levels, level_key
+from nlinfer.core.effects import Factors, Levels, level_key
 from nlinfer.core.linalg import (
     EPS,
     inflation,
@@ -32,10 +31,8 @@ from nlinfer.core.loss import Loss
 from nlinfer.core.pieces import Piece, Pieces
 from nlinfer.core.projection import Projection
 from nlinfer.core.rows import Block, LocalRows, add_up
+from nlinfer.solvers.effects_fit import Combination, EffectsFit, Separation, Start
 from nlinfer.solvers.loop import Solution
-
-#: Gives the predictor of any block of the rows.
-Predictor = Callable[[Block], Array]
 
 #: A fit has converged when a step moves it by this fraction of the residuals' length. That step is still taken.
 TOLERANCE = 1e-8
@@ -58,59 +55,6 @@ _DRIFT = 1e-3
 _AGAINST = 1e-6
 #: Where a level's loss is flat, this fraction of the information stands in for its curvature.
 _LEAST_CURVATURE = 1e-6
-
-
-class Combination(NamedTuple):
-    """Coefficients of the design, and effects for all the levels, which lie in `spans`."""
-
-    params: Array
-    effects: Array
-    spans: list[slice]
-
-    def of(self, block: Block) -> Array:
-        """Return their sum in each row."""
-        return self.params @ block.x + at_levels(self.effects, self.spans, block)
-
-    def predictor(self, block: Block) -> Array:
-        """Return that with any offset."""
-        return self.of(block) if block.offset is None else self.of(block) + block.offset
-
-
-class Separation(NamedTuple):
-    """A `direction` along which the loss falls for ever, and the `rows` that it moves, each by more than one."""
-
-    rows: Array
-    direction: Combination
-
-
-@dataclass(frozen=True)
-class EffectsFit:
-    """A fit whose predictor is ``params @ (x - shifts at the row's levels)``, plus its levels' effects and offset.
-
-    Attributes
-    ----------
-    effects : ndarray, (levels,)
-    shifts : ndarray, (p, levels)
-        Each column's own fit by the effects, so also the rate at which they fall as its coefficient rises.
-    whitener, null : ndarray, (p, p)
-        As in `Estimate`, for what the effects leave of the design.
-    weights : ndarray, (n,), optional
-        The rows' working weights, in the order of the factors' pieces.
-    separated : Separation, optional
-        Marks rows that the fit was found to predict perfectly, at which it stopped.
-    path : tuple of ndarray
-        The effects beside ``params @ x`` at each iteration, if they were asked for.
-    """
-
-    solution: Solution
-    effects: Array
-    shifts: Array
-    whitener: Array
-    null: Array
-    weights: Array | None
-    rounding: float
-    separated: Separation | None = None
-    path: tuple[Array, ...] = ()
 
 
 def _independent(x: Array, weights: Array | None, pieces: Pieces, matrix: Array, floors: Array) -> tuple[Array, Array]:
@@ -175,7 +119,7 @@ class _Newton:
 
     projection: Projection
 
-    def __init__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Predictor | None) -> None:
+    def __init__(self, loss: Loss, rows: LocalRows, factors: Factors, start: Start | None) -> None:
         self.loss, self.factors, self.pieces = loss, factors, factors.pieces
         keys = {level_key(k) for k in range(len(factors.sizes))}
 
@@ -387,7 +331,7 @@ def fit_effects(
     loss: Loss,
     rows: LocalRows,
     factors: Factors,
-    start: Predictor | None = None,
+    start: Start | None = None,
     maxiter: int | None = None,
     tol: float | None = None,
     observed: bool = False,

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.codes import CODE, look_up, narrow
-from nlinfer.core.effects import Factors, at_levels, end_to_end, level_key
+from nlinfer.core.codes import CODE, end_to_end, look_up, narrow
+from nlinfer.core.effects import Factors, at_levels, level_key
 from nlinfer.core.loss import Loss
 from nlinfer.core.rows import Block, LocalRows
-from nlinfer.solvers.absorbed import Combination, EffectsFit, Predictor, fit_effects
+from nlinfer.solvers.absorbed import fit_effects
+from nlinfer.solvers.effects_fit import Combination, EffectsFit, Start
 
 
 @dataclass
@@ -110,7 +111,7 @@ def fit_informative(
     loss: Loss,
     block: Block,
     sizes: Sequence[int],
-    fit: Callable[[Loss, LocalRows, Factors, Predictor | None], EffectsFit] = fit_effects,
+    fit: Callable[[Loss, LocalRows, Factors, Start | None], EffectsFit] = fit_effects,
 ) -> Informative | None:
     """Set aside levels without events and separated rows, and `fit` the rest; None if there are no others.
 

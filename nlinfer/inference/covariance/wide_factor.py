@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlinfer.core import Array
-from nlinfer.core.effects import end_to_end
+from nlinfer.core.codes import end_to_end
 from nlinfer.core.linalg import gram, narrow_gram
 from nlinfer.core.pieces import Pieces
 from nlinfer.core.rows import Block, LocalRows
