@@ -95,3 +95,13 @@ def test_a_count_panel_with_dummies_lists_its_slopes_first(data):
     draws = res.bootstrap(40)
     assert draws.failed == 0
     assert draws.bse.dropna().index.tolist() == ["x"]
+
+
+def test_a_curve_that_cannot_be_identified_is_not_said_to_lack_events():
+    rng, firm = np.random.default_rng(0), np.arange(15).repeat(8)
+    x = rng.random(len(firm))
+    rows = pd.DataFrame({"firm": firm, "x": x, "y": (1 + firm / 9) * np.exp(-x) + rng.normal(0, 0.05, len(firm))})
+    model = nlinfer.nls("y ~ a * exp(b - k * x) + c", rows, params={"a": "0 + C(firm)", "c": "0 + C(firm)"})
+    with pytest.warns(EstimationWarning, match="cannot identify 'a.C") as caught:
+        model.fit(cluster="firm")
+    assert not any("no events" in str(warning.message) for warning in caught)

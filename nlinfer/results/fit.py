@@ -62,15 +62,20 @@ class Fit:
         if aliased.any():
             cause = self.estimate.explained_by
             yield f"{cause} fully explain {listing(names[aliased])}, so the estimate is NaN. Drop the term."
+        # Separation may leave a cluster's own effect without an estimate. Any other cause is a fault to name.
+        unexplained = undefined & ~aliased
         unknown = np.isnan(self.coefficients.errors) & ~aliased
         for term, positions in unit_effects(self.model.terms, self.covariance, unknown).items():
             unknown[positions] = False
+            if not self.estimate.separating.any():
+                continue
+            unexplained[positions] = False
             if term != "Intercept" and undefined[positions].any():
                 yield (
                     f"Some levels of {term} have no events, or only one outcome, so the effects that involve them are "
                     "NaN. The other estimates are sound. The effects can also be absorbed, as in 'y ~ x | firm'."
                 )
-        unidentified = listing(names[undefined & unknown])
+        unidentified = listing(names[unexplained])
         if unidentified and self.problem.mean.linear:
             yield f"No finite estimate of {unidentified} exists, because {self.estimate.separation}"
         elif unidentified:
