@@ -79,10 +79,8 @@ def one_outer(inner: Array, size: int, outer: Array) -> Array:
 
 def lies_within(inner: Array, size: int, outer: Array) -> bool:
     """Whether all the rows of each of `size` `inner` levels share one `outer` level."""
-    for count in (
-        min(thresholds.PROPOSAL_ROWS, len(inner)),
-        len(inner),
-    ):  # the first rows usually show that they do not
+    first = min(thresholds.PROPOSAL_ROWS, len(inner))  # these rows usually show that they do not
+    for count in (first, len(inner)):
         parent = one_outer(inner[:count], size, outer)
         if not all(np.array_equal(parent.take(inner[rows]), outer[rows]) for rows in stretches(count)):
             return False

@@ -129,11 +129,13 @@ class Factors:
 
         return sums, add_up(itertools.starmap(enter, self.pieces.map(visit)))
 
-    def weights(self, k: int, weights: Array | None) -> Array:
-        """Return the sum of the rows' `weights` in each level of the active factor `k`."""
+    def largest_totals(self, weights: Array | None) -> Array:
+        """Return the sum of the rows' `weights` in each level of the largest factor."""
+        largest = self.active[0]
         if weights is None:
-            return self.counts[k]
-        return self.sweep(lambda piece, levels: ([weights[piece.rows]], ()), 1)[0][0, self.spans[k]]
+            return self.counts[largest]
+        parts = self.pieces.map(lambda piece: summing(piece.own(self.codes[largest]), piece.size)(weights[piece.rows]))
+        return np.concatenate(list(parts))
 
     def _cross(self, kind: type[C], piece: Piece) -> C:
         own, *beside = self.levels(piece).codes
@@ -187,7 +189,7 @@ class Factors:
         for _ in range(_PEELINGS):
             if not (counts == 1).any():
                 break
-            alone = self.pieces.collect(partial(self._in_any, counts == 1), bool)
+            alone = self.rows_in(counts == 1)
             kept = ~alone if kept is None else kept & ~alone
             counts = np.concatenate([tally(own[kept], size) for own, size in zip(self.codes, self.sizes, strict=True)])
         return None if kept is None else np.flatnonzero(self.pieces.restore(kept))
@@ -196,8 +198,9 @@ class Factors:
         """Return the levels of a piece's rows in all the factors, active or not."""
         return Levels(self.spans, [codes[piece.rows] for codes in self.codes])
 
-    def _in_any(self, marks: Array, piece: Piece) -> Array:
-        return self.every_level(piece).at_rows(marks)
+    def rows_in(self, marks: Array) -> Array:
+        """Mark the arranged rows that lie in any marked level."""
+        return self.pieces.collect(lambda piece: self.every_level(piece).at_rows(marks), bool)
 
     def normalize(self, effects: Array) -> Array:
         """Move `effects` so that, after the first active factor, each connected set's first level is zero."""

@@ -62,12 +62,6 @@ def _deal(numbers: Array, count: int) -> Array:
     return places
 
 
-def _arrays(block: Block) -> list[Array]:
-    found: list[Array] = []
-    block.map(lambda values: found.append(values) or values)  # type: ignore[func-returns-value]
-    return found
-
-
 @dataclass(frozen=True)
 class Pieces:
     """All the pieces of some rows.
@@ -139,12 +133,13 @@ class Pieces:
 
         list(parallel_map(fill, stretches(self.count)))
 
-    def arrange(self, values: Array) -> Array:
-        """Put a value for each row in this order."""
-        if self.places is None:
+    def arrange(self, values: Array, former: Pieces | None = None) -> Array:
+        """Put a value for each row in this order, from the original one or from that of the `former` pieces."""
+        places = None if former is None else former.places
+        if places is self.places:
             return values
         arranged = np.empty_like(values)
-        self._fill([arranged], lambda rows: [values[rows]])
+        self._fill([arranged], lambda rows: [values[rows if places is None else places[rows]]])
         return arranged
 
     def arrange_rows(self, read: Callable[[slice], Block]) -> Block:
@@ -152,17 +147,9 @@ class Pieces:
         if self.count <= thresholds.PIECE_ROWS and self.places is None:
             return read(slice(0, self.count)).map(np.array)
         arranged = read(slice(0, 1)).map(lambda values: np.empty((*values.shape[:-1], self.count), values.dtype))
-        self._fill(_arrays(arranged), lambda rows: _arrays(read(rows)))
+        self._fill(arranged.arrays(), lambda rows: read(rows).arrays())
         return arranged
 
     def restore(self, values: Array) -> Array:
         """Put a value for each arranged row back in the original order."""
         return values if self.places is None else look_up(values, self.places)
-
-    def rearrange(self, values: Array, other: Pieces) -> Array:
-        """Put a value for each row in this order, from that of `other`."""
-        if other.places is self.places:
-            return values
-        arranged = np.empty_like(values)
-        self._fill([arranged], lambda rows: [values[rows if other.places is None else other.places[rows]]])
-        return arranged

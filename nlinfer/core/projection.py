@@ -59,7 +59,7 @@ class Projection:
         self._largest, self._others = factors.spans[factors.active[0]], factors.others
         self._few = len(self._others) <= thresholds.DENSE_LEVELS
         if not len(self._others):
-            self._root = np.sqrt(reciprocal(factors.weights(factors.active[0], weights)))
+            self._root = np.sqrt(reciprocal(factors.largest_totals(weights)))
             return
         self._tabulate(weights)
         self._precision = reciprocal(self._weights)

@@ -64,6 +64,11 @@ class Block(NamedTuple):
             {name: function(values) for name, values in extras.items()},
         )
 
+    def arrays(self) -> list[Array]:
+        """Return every per-row array that it has."""
+        *fields, extras = self
+        return [*(values for values in fields if values is not None), *extras.values()]
+
     def with_extras(self, **extras: Array) -> Block:
         """Return the block with more extras."""
         return self._replace(extras={**self.extras, **extras})

@@ -15,9 +15,11 @@ from nlinfer.core import Array
 from nlinfer.core.effects import Factors, Levels, at_levels
 from nlinfer.core.loss import Loss
 from nlinfer.core.means import Linear
+from nlinfer.core.nuisance import Learned
 from nlinfer.core.pieces import Piece
-from nlinfer.core.projection import Projection
-from nlinfer.core.rows import Block, LocalRows
+from nlinfer.core.problem import Problem
+from nlinfer.core.projection import Projection, effects_rank
+from nlinfer.core.rows import Block, LocalRows, Rows
 from nlinfer.errors import InputError
 from nlinfer.inference.estimate import Estimate
 from nlinfer.solvers.absorbed import PROJECTED, fit_effects
@@ -171,6 +173,33 @@ class AbsorbedEstimate(Estimate):
         "some rows are predicted perfectly (separation), so it is NaN and they are set aside. For an lr_test of it, "
         "write the factors as terms, such as C(firm)."
     )
+
+    @classmethod
+    def of(
+        cls,
+        mean: Concentrated,
+        rows: Rows,
+        limits: Limits,
+        aliased: Array | bool = True,
+        nuisance: Learned | None = None,
+    ) -> AbsorbedEstimate:
+        """Return the estimate of a fitted `mean`. Its explained columns are separated, unless marked as `aliased`."""
+        fit, problem = mean.fit, Problem(mean, mean.loss, rows)
+        explained = fit.null.diagonal() != 0
+        return cls(
+            problem.pin(explained, 0) if explained.any() else problem,
+            fit.solution,
+            rows,
+            fit.whitener[None],
+            fit.null[None],
+            (explained & aliased)[None],
+            np.array([fit.rounding]),
+            np.zeros(fit.solution.params.shape),
+            nuisance,
+            mean=mean,
+            limits=limits,
+            absorbed_rank=effects_rank(mean.factors),
+        )
 
     @cached_property
     def rank(self) -> Array:

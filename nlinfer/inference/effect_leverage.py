@@ -148,7 +148,7 @@ class _Leverage:
             return crossing.sums(totals * left, 1), crossing.sums(totals * (left > 0), 1)
 
         if largest in chosen:
-            weight[factors.spans[largest]] = informing[factors.spans[largest]] = factors.weights(largest, self.weights)
+            weight[factors.spans[largest]] = informing[factors.spans[largest]] = factors.largest_totals(self.weights)
         if beside := [k for k in chosen if k != largest]:
             weight[factors.others], informing[factors.others] = add_up(factors.pieces.map(sums))
         for k in beside:
@@ -194,8 +194,8 @@ class _Leverage:
             place = factors.active.index(k) - 1
             left = None if place < 0 else factors.pieces.collect(lambda piece: self.left(piece)[place])
             return (
-                units.pieces.rearrange(factors.codes[k], factors.pieces),
-                None if left is None else units.pieces.rearrange(left, factors.pieces),
+                units.pieces.arrange(factors.codes[k], factors.pieces),
+                None if left is None else units.pieces.arrange(left, factors.pieces),
                 _Information._make(part[factors.spans[k]] for part in information),
             )
 
@@ -236,7 +236,7 @@ def inflation(
         return lambda piece, columns: None
     if units.clusters is None:
         return partial(_scale, leverage.of_rows(chosen))
-    unit_weights = None if weights is None else units.pieces.rearrange(weights, factors.pieces)
+    unit_weights = None if weights is None else units.pieces.arrange(weights, factors.pieces)
     axes = (
         leverage.of_largest_levels(chosen)
         if units.are_levels(factors)

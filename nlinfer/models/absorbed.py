@@ -14,7 +14,6 @@ from nlinfer.core.loss import Loss
 from nlinfer.core.means import Linear
 from nlinfer.core.nuisance import Learned, Nuisance
 from nlinfer.core.problem import Problem
-from nlinfer.core.projection import effects_rank
 from nlinfer.core.rows import LocalRows
 from nlinfer.data.frame import Data, is_dask
 from nlinfer.errors import DataError, InputError
@@ -147,22 +146,8 @@ class _Fitter:
 
 
 def _estimate(sample: Sample, fit: EffectsFit, fitter: _Fitter, found: Informative) -> AbsorbedEstimate:
-    mean = fitter.mean
-    problem, explained = Problem(mean, mean.loss, sample.rows), fit.null.diagonal() != 0
-    return AbsorbedEstimate(
-        problem.pin(explained, 0) if explained.any() else problem,
-        fit.solution,
-        sample.rows,
-        fit.whitener[None],
-        fit.null[None],
-        (explained & found.aliased)[None],
-        np.array([fit.rounding]),
-        np.zeros(fit.solution.params.shape),
-        fitter.learned,
-        mean=mean,
-        limits=found.limits,
-        absorbed_rank=effects_rank(mean.factors),
-    )
+    estimate = AbsorbedEstimate.of(fitter.mean, sample.rows, found.limits, found.aliased, fitter.learned)
+    return replace(estimate, solution=fit.solution)  # which also says whether the fit and the nuisance agreed
 
 
 def _notes(sample: Sample, estimate: AbsorbedEstimate, set_aside: int) -> list[str]:
@@ -170,7 +155,7 @@ def _notes(sample: Sample, estimate: AbsorbedEstimate, set_aside: int) -> list[s
     levels = (f"{term.label} ({len(term.levels):,} levels)" for term in absorbed_terms(sample))
     notes = [f"Absorbed effects: {', '.join(levels)}."]
     if (alone := np.concatenate(factors.counts) == 1).any():
-        singletons = sum(factors.pieces.map(lambda piece: np.count_nonzero(factors.levels(piece).at_rows(alone))))
+        singletons = np.count_nonzero(factors.rows_in(alone))
         notes.append(f"Singletons, which their own effects fit exactly: {singletons:,} of the rows.")
     if set_aside:
         infinite = np.count_nonzero(estimate.limits.levels)

@@ -61,20 +61,8 @@ def _narrow_estimate(family: Family, block: Block, factors: Factors, sides: Arra
     fit = fit_effects(family, rows, factors, maxiter=_ITERATIONS, trace=True)
     if not fit.solution.converged[0] or not fit.whitener.diagonal().all():
         return None
-    nothing = np.zeros((1, size))
-    return AbsorbedEstimate(
-        Problem(mean := Concentrated(size, fit=fit, factors=factors, loss=family, rows=rows), family, rows),
-        fit.solution,
-        rows,
-        fit.whitener[None],
-        fit.null[None],
-        nothing != 0,
-        np.array([fit.rounding]),
-        nothing,
-        mean=mean,
-        limits=Limits(np.zeros(factors.size)),
-        absorbed_rank=factors.size,
-    )
+    mean = Concentrated(size, fit=fit, factors=factors, loss=family, rows=rows)
+    return AbsorbedEstimate.of(mean, rows, Limits(np.zeros(factors.size)))
 
 
 def _at_limits(narrow: AbsorbedEstimate, sides: Array) -> Array:
@@ -97,7 +85,7 @@ def _with_dummies(
     fit, size, (indicators, columns) = narrow.mean.fit, problem.mean.size, coding
     others = np.delete(np.arange(size), columns)
     own = np.eye(size)[others]
-    within, totals = own - fit.shifts @ indicators, narrow.mean.factors.weights(0, fit.weights)
+    within, totals = own - fit.shifts @ indicators, narrow.mean.factors.largest_totals(fit.weights)
     whitener, null = np.empty((size, size)), np.zeros((size, size))
     whitener[columns], whitener[others] = indicators * np.sqrt(reciprocal(totals))[:, None], fit.whitener @ within
     null[columns[sides != 0]] = indicators[sides != 0]

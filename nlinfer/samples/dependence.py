@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nlinfer.core import Array
-from nlinfer.core.codes import CODE, number_pairs
+from nlinfer.core.codes import CODE, number_pairs, pair_keys
 from nlinfer.core.rows import Block, LocalRows, Rows
 from nlinfer.data.columns import is_number
 from nlinfer.data.frame import PerRow
@@ -51,7 +51,7 @@ def _check_several(labels: pd.Index) -> None:
 
 
 def _keys(size: int, block: Block, other: Block) -> Block:
-    return block._replace(clusters=np.asarray(block.clusters, np.int64) * size + np.asarray(other.clusters))
+    return block._replace(clusters=pair_keys(np.asarray(block.clusters), np.asarray(other.clusters), size))
 
 
 def _distinct(block: Block) -> Array:

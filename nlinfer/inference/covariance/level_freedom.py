@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlinfer.core import Array, thresholds
-from nlinfer.core.codes import stretches
 from nlinfer.core.linalg import dot, narrow_gram
 from nlinfer.core.threads import parallel_map, serial_blas, stop_if_interrupted
 from nlinfer.inference.covariance.bell_mccaffrey import SLACK, HotellingFreedom
@@ -21,21 +20,20 @@ from nlinfer.inference.whitening import leverage_factor
 
 def _fourth_powers(directions: Array, x: Array, weights: Array) -> Array:
     """Return each direction's sum of ``2 * weights * (direction @ x) ** 4``, from fourth moments if those are fewer."""
-    size, total = len(x), np.zeros(len(directions))
-    if size * (size + 1) // 2 > len(directions):
-        for rows in stretches(len(weights)):
-            total += np.dot(np.square(np.square(np.dot(directions, x[:, rows]))), weights[rows])
-        return 2 * total
-    first, second = np.triu_indices(size)
+    moments = len(x) * (len(x) + 1) // 2
+    length = max(thresholds.BLOCK_ENTRIES // min(moments, len(directions)), thresholds.BLOCK_ROWS[0])
+    blocks = [slice(start, start + length) for start in range(0, len(weights), length)]
+    if moments > len(directions):
+        parts = (np.dot(np.square(np.square(np.dot(directions, x[:, rows]))), weights[rows]) for rows in blocks)
+        return 2 * sum(parts, np.zeros(len(directions)))
+    first, second = np.triu_indices(len(x))
 
-    def moments(rows: slice) -> Array:
+    def of_block(rows: slice) -> Array:
         scaled = x[:, rows] * np.sqrt(np.sqrt(weights[rows]))
         return narrow_gram(scaled[first] * scaled[second])
 
-    length = max(thresholds.BLOCK_ENTRIES // len(first), thresholds.BLOCK_ROWS[0])
-    matrices = parallel_map(moments, [slice(start, start + length) for start in range(0, len(weights), length)])
     pairs = directions[:, first] * directions[:, second] * np.where(first == second, 1, 2)
-    return 2 * dot(pairs @ sum(matrices, np.zeros((len(first),) * 2)), pairs)
+    return 2 * dot(pairs @ sum(parallel_map(of_block, blocks), np.zeros((moments, moments))), pairs)
 
 
 def _heavy_terms(x: Array, hat: Array, squares: Array) -> tuple[Array, Array]:
@@ -45,7 +43,7 @@ def _heavy_terms(x: Array, hat: Array, squares: Array) -> tuple[Array, Array]:
     the rest of the variance.
     """
     inflation = leverage_factor(hat)
-    products = np.einsum("tm,im,jm->tij", squares * inflation, x, x, optimize=squares.size > len(x) ** 2 > 16)
+    products = (x * (squares * inflation)[:, None]) @ x.T
     own = np.square(squares) @ (1 - np.square(inflation * hat))
     return 2 * (own + 2 * dot(products[:, 0], products[:, 0]) - np.square(products[:, 0, 0])), products[:, 1:, 1:]
 

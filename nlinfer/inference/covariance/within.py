@@ -60,7 +60,7 @@ class _Rescaled:
 def _further_columns(factors: Factors, weights: Array | None, units: Units) -> Array:
     """Return whitened columns that stand for the factors beside the largest, in the order of the `units`."""
     basis = weigh(Projection(factors, weights).basis(), None if weights is None else np.sqrt(weights))
-    return np.reshape([units.pieces.rearrange(column, factors.pieces) for column in basis], basis.shape)
+    return np.reshape([units.pieces.arrange(column, factors.pieces) for column in basis], basis.shape)
 
 
 def inflated_rows(
